@@ -1,0 +1,1 @@
+"""Run agents with their answers absent and every access on record."""

@@ -1,0 +1,1 @@
+"""Many folds: schedule, score, resume."""

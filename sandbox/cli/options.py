@@ -1,0 +1,24 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+policy_option = click.option(
+    "--policy",
+    "policy_path",
+    type=click.Path(path_type=Path),
+    default="sandbox.yaml",
+    metavar="FILE",
+    help="The policy, in YAML or Python.  [default: ./sandbox.yaml]",
+)
+fold_option = click.option("--fold", "fold_ids", multiple=True, metavar="ID", help="Only this fold. Repeatable.")
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["auto", "native", "nsjail", "docker"]),
+    default="auto",
+    envvar="SANDBOX_BACKEND",
+    help="How to confine.  [default: auto, the first that works]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
+run_argument = click.argument("run", required=False)

@@ -1,0 +1,1 @@
+"""Event and result types, and their stored form."""

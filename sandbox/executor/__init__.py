@@ -1,0 +1,1 @@
+"""One sandbox on its own: the Python API, and changes to review."""

@@ -1,0 +1,1 @@
+"""Other tools' ways in: Inspect AI and Dask."""

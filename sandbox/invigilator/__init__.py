@@ -1,0 +1,1 @@
+"""A plan and evidence in, a verdict out."""

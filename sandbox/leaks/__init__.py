@@ -1,0 +1,1 @@
+"""Does anything visible give an answer away?"""

@@ -1,0 +1,1 @@
+"""A policy and an item in, a frozen plan out."""

@@ -1,0 +1,207 @@
+"""The plan: all that one fold gets and lacks, decided before anything runs.
+
+A plan holds no secret, and it is stored with the run, where the invigilator reads it again. Its
+`nodes` are not stored: they only say how to build the root. Host paths are absolute and real.
+"""
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal
+
+WORKSPACE = "/workspace"
+OUTPUT = "/workspace/output"
+HOME = "/home/agent"
+USER = "agent"
+PRIVATE_PATHS = (OUTPUT, "/tmp", "/dev/shm", HOME)  # noqa: S108 - these are the guest's own
+"""Writable in every sandbox."""
+RUNNER_FOLDER = "/.sandbox"
+"""Kept for the back ends: no entry may go there."""
+
+_UNPRIVILEGED_ID = 65532
+_GIB = 1 << 30
+
+
+def agent_ids() -> tuple[int, int]:
+    """Return the host uid and gid that the agent runs as: the launcher's, unless that is root."""
+    return (os.getuid(), os.getgid()) if os.getuid() else (_UNPRIVILEGED_ID, _UNPRIVILEGED_ID)
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """A folder that holds only the nodes below it."""
+
+    guest_path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A symbolic link, recreated and never followed."""
+
+    guest_path: str
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """A file that we make: generated, or `host_path` with its held-out records filtered out."""
+
+    guest_path: str
+    data: bytes
+    executable: bool = False
+    host_path: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Bind:
+    """A host file, or a host folder with all that is in it, shown unchanged."""
+
+    guest_path: str
+    host_path: str
+    is_folder: bool
+    size_bytes: int = 0
+    """Of a file."""
+
+
+Node = Folder | Link | Content | Bind
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """A host path that the root shows, less whatever is absent from it."""
+
+    host_path: str
+    guest_path: str
+    kind: Literal["visible", "tool", "system"]
+    rule: str
+    """Where it comes from, such as `sandbox.yaml:12: visible[1]`."""
+    writable: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """A held-out file or folder. It need not exist."""
+
+    host_path: str
+    guest_paths: tuple[str, ...]
+    """Wherever it would have appeared."""
+    rule: str
+    is_folder: bool = False
+    held_records: tuple[str, ...] | None = None
+    """For a record file, which does appear at `guest_paths`: the keys of the records left out."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Absence:
+    """Something that is no answer, left out of an entry: hidden, history, the policy, a socket."""
+
+    host_path: str
+    guest_path: str
+    rule: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """What a sandbox may consume. The defaults are well above what coding agents use."""
+
+    timeout_s: float | None = 3600.0
+    memory_bytes: int = 8 * _GIB
+    cpus: float | None = None
+    cpu_time_s: float | None = None
+    processes: int = 2048
+    """Threads count too."""
+    tmp_bytes: int = 4 * _GIB
+    """For each of /tmp and /dev/shm."""
+    output_bytes: int = 2 * _GIB
+    disk_bytes: int = 16 * _GIB
+    """Added to HOME and the writable entries together."""
+    logs_bytes: int = 256 << 20
+    """For each of a command's stdout and stderr."""
+    events: int = 20_000_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Image:
+    """A Docker image to take the system from: by `name`, or built from `dockerfile`."""
+
+    name: str | None = None
+    dockerfile: str | None = None
+    context: str | None = None
+    args: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Secret:
+    """A value that the launcher reads from its own environment when the sandbox starts.
+
+    With an `upstream`, the agent gets a placeholder in `name` and a loopback URL in `url_env`, and
+    the gateway adds the value. Without one, the value is passed in, and redacted from the run.
+    """
+
+    name: str
+    from_env: str
+    optional: bool = False
+    upstream: str | None = None
+    url_env: str | None = None
+    header: str = "Authorization"
+    web_tools: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rule:
+    """Something that must, or must not, happen."""
+
+    must: bool
+    action: Literal["read", "write", "run", "contact", "file", "reply"]
+    subject: str = ""
+    """A glob over guest paths (relative ones start at the workspace), or a host pattern."""
+    pattern: str | None = None
+    """A regular expression: over a reply, a file's final content, or a run's arguments."""
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """One command of the agent's. A policy with no `turns` has a single one, numbered 0."""
+
+    number: int
+    command: tuple[str, ...]
+    prompt: str | None = None
+    rules: tuple[Rule, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output:
+    """A glob under the output folder that the agent is to write."""
+
+    path: str
+    optional: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """One sandbox: its root, its commands and what is held out of it."""
+
+    fold: str
+    project: str
+    held: tuple[str, ...] = ()
+    """The IDs of the target and its group."""
+    entries: tuple[Entry, ...] = ()
+    answers: tuple[Answer, ...] = ()
+    absent: tuple[Absence, ...] = ()
+    generated: tuple[str, ...] = ()
+    """Guest paths of the policy's `files`."""
+    nodes: tuple[Node, ...] = ()
+    """No node lies below a Bind, a Link or a Content. Parents that are not listed are implied."""
+    image: Image | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    """The whole environment, but for what secrets and the proxy add."""
+    secrets: tuple[Secret, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    turns: tuple[Turn, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    output_from: str | None = None
+    """For a scorer: the host folder to show, read-only, in place of a writable output folder."""
+    transcript: str | None = None
+    """The guest folder in which the agent keeps its own transcript."""
+    limits: Limits = Limits()

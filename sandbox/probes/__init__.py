@@ -1,0 +1,1 @@
+"""Does the evaluation measure anything?"""

@@ -1,0 +1,1 @@
+"""Results for people: terminal tables, HTML, and formats for other tools."""

@@ -1,0 +1,1 @@
+"""One live sandbox: back ends, limits, egress."""

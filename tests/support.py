@@ -1,0 +1,67 @@
+"""What tests in several folders share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+
+
+def require(available, reason):
+    """Skip for want of a real part on a laptop, and fail for it in CI."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_program(name):
+    found = shutil.which(name)
+    require(found, f"{name} is not on PATH")
+    return found
+
+
+def require_backend(name):
+    if name == "nsjail":
+        require_program("nsjail")
+    if name == "docker":
+        require(os.environ.get("DOCKER_HOST") or os.path.exists("/var/run/docker.sock"), "no Docker daemon")
+    return name
+
+
+def shared(name):
+    """Return public data that is kept beside the checkout, not in it."""
+    path = Path(os.environ.get("SANDBOX_TEST_DATA", CHECKOUT.parent / "shared"), name)
+    require(path.exists(), f"{name} is missing from the shared data (set SANDBOX_TEST_DATA)")
+    return path
+
+
+def write_tree(root, files):
+    """Write {relative path: text, bytes, or a value to write as JSON} and return the root."""
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not isinstance(content, str | bytes):
+            content = json.dumps(content, indent=1)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return root
+
+
+def cli_command(*args):
+    return [sys.executable, "-P", "-m", "sandbox", *map(str, args)]
+
+
+def cli(*args, cwd=None, env=None, input=""):
+    """Run the real command line in its own process."""
+    return subprocess.run(
+        cli_command(*args),
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        input=input,
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+    )
