@@ -1,7 +1,7 @@
-"""What a recorder reports, and the JSON Lines form in which it is stored.
+r"""What a recorder reports, and the JSON Lines form in which it is stored.
 
 Nothing here depends on how the recorder works. File names are bytes: one that is not UTF-8 is
-written with Python's surrogate escapes (`\\udce9`), so `os.fsencode` gives the bytes back.
+written with Python's surrogate escapes (`\udce9`), so `os.fsencode` gives the bytes back.
 """
 
 import json

@@ -8,6 +8,8 @@ import os
 from dataclasses import dataclass, field
 from typing import Literal
 
+import msgspec
+
 WORKSPACE = "/workspace"
 OUTPUT = "/workspace/output"
 HOME = "/home/agent"
@@ -26,23 +28,20 @@ def agent_ids() -> tuple[int, int]:
     return (os.getuid(), os.getgid()) if os.getuid() else (_UNPRIVILEGED_ID, _UNPRIVILEGED_ID)
 
 
-@dataclass(frozen=True, slots=True)
-class Folder:
+class Folder(msgspec.Struct, frozen=True, tag=True):
     """A folder that holds only the nodes below it."""
 
     guest_path: str
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
+class Link(msgspec.Struct, frozen=True, tag=True):
     """A symbolic link, recreated and never followed."""
 
     guest_path: str
     target: str
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(msgspec.Struct, frozen=True, tag=True):
     """A file that we make: generated, or `host_path` with its held-out records filtered out."""
 
     guest_path: str
@@ -51,8 +50,7 @@ class Content:
     host_path: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Bind:
+class Bind(msgspec.Struct, frozen=True, tag=True):
     """A host file, or a host folder with all that is in it, shown unchanged."""
 
     guest_path: str
