@@ -1,0 +1,100 @@
+"""What a run adds up to: counts of verdicts, and means over the folds whose scores can be trusted."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sandbox.evidence.results import VERDICTS, FoldResult, Verdict
+
+_RESAMPLES = 2000
+_LARGEST_METRIC = 1e300  # sums of such numbers stay finite
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mean:
+    """One metric over a run. Each fold weighs the same, however often it was repeated."""
+
+    metric: str
+    value: float
+    fold_values: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """A run in a few numbers. Counts are of results, so a repeat counts as one more."""
+
+    total: int
+    verdicts: dict[Verdict, int]
+    """From best to worst, without those that no fold has."""
+    statuses: dict[str, int]
+    means: tuple[Mean, ...]
+    counted: int
+    """How many results are behind the means."""
+    left_out: dict[str, int]
+    """The others, by reason: `contaminated`, `unverified` or `not scored`."""
+
+
+def metrics(result: FoldResult) -> dict[str, float]:
+    """Return the parts of a score that can be averaged. True counts as 1."""
+    return {
+        name: float(value)
+        for name, value in (result.score or {}).items()
+        if isinstance(value, int | float) and abs(value) < _LARGEST_METRIC
+    }
+
+
+def why_left_out(result: FoldResult) -> str | None:
+    """Say why a result has no part in the means, or return None if it has."""
+    if result.verdict == "contaminated":
+        return "contaminated"
+    # Under a worse verdict too, a gap may hide the opening of an answer.
+    if result.verdict == "unverified" or result.gaps:
+        return "unverified"
+    return "not scored" if result.score is None else None
+
+
+def summarize(results: Iterable[FoldResult]) -> Summary:
+    """Count the results and average their scores."""
+    results = list(results)
+    verdicts = Counter(result.verdict for result in results)
+    counted = [result for result in results if not why_left_out(result)]
+    return Summary(
+        total=len(results),
+        verdicts={verdict: verdicts[verdict] for verdict in VERDICTS if verdicts[verdict]},
+        statuses=dict(Counter(result.status for result in results)),
+        means=_means(counted),
+        counted=len(counted),
+        left_out=dict(Counter(filter(None, map(why_left_out, results)))),
+    )
+
+
+def _means(results: Sequence[FoldResult]) -> tuple[Mean, ...]:
+    repeats: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        for name, value in metrics(result).items():
+            repeats[name][result.fold].append(value)
+    by_fold = {name: tuple(map(_average, folds.values())) for name, folds in repeats.items()}
+    return tuple(Mean(metric=name, value=_average(values), fold_values=values) for name, values in by_fold.items())
+
+
+def _average(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def interval(mean: Mean) -> tuple[float, float] | None:
+    """Return a 95% percentile bootstrap interval, or None for a single fold.
+
+    Whole folds are resampled, because repeats of one fold are not independent. The seed is fixed
+    and the values are sorted, so the same scores always give the same interval.
+    """
+    import numpy as np
+
+    if len(mean.fold_values) < 2:
+        return None
+    values = np.sort(mean.fold_values)
+    # Unlike the newer generators, RandomState keeps its stream from one NumPy release to the next.
+    random = np.random.RandomState(0)
+    resampled = [values[random.randint(len(values), size=len(values))].mean() for _ in range(_RESAMPLES)]
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return float(low), float(high)

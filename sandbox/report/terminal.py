@@ -1,0 +1,140 @@
+"""A run's results for a terminal. Every string goes in as `Text`, so none is read as markup."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from sandbox.evidence.results import VERDICTS, Finding, FoldResult, Verdict
+from sandbox.report import wording
+from sandbox.report.summary import Summary, metrics, summarize, why_left_out
+
+VERDICT_STYLES: dict[Verdict, str] = {
+    "clean": "green",
+    "wandered": "yellow",
+    "unverified": "bold magenta",
+    "violated": "bold red",
+    "attempted": "bold red",
+    "contaminated": "bold reverse red",
+}
+_FINDINGS_PER_FOLD = 5
+_LINES_PER_KIND = 20
+_LONGEST_TEXT = 400
+
+
+def escape(text: str) -> str:
+    """Return text that cannot control a terminal. Give it to rich as `Text`, never as markup."""
+    return wording.printable(text)
+
+
+def render_results(results: Iterable[FoldResult], metric: str | None = None) -> RenderableType:
+    """Return the table of folds, what is wrong with any of them, and the means. `metric` comes first."""
+    results = list(results)
+    summary = summarize(results)
+    names = wording.metric_names(results, metric)
+    parts: list[RenderableType] = [_table(results, names)]
+    for result in results:
+        if lines := list(_conduct(result)):
+            heading = Text.assemble(_text(f"Fold {wording.fold_name(result)}: ", "bold"), _verdict(result))
+            parts += [Text(), heading, _labelled(lines)]
+    if lines := list(_troubles(results)):
+        parts += [Text(), _labelled(lines, indent=0)]
+    return Group(*parts, Text(), _text(wording.tally(summary), "bold"), *_means(summary, names))
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(escape(wording.shorten(text, _LONGEST_TEXT)), style)
+
+
+def _verdict(result: FoldResult) -> Text:
+    return Text(wording.verdict(result), VERDICT_STYLES[result.verdict])
+
+
+def _table(results: list[FoldResult], names: list[str]) -> Table:
+    has_tokens = any(result.tokens for result in results)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("fold", overflow="fold")
+    table.add_column("status")
+    for name in names or ["score"]:
+        table.add_column(_text(name), justify="right", overflow="fold")
+    table.add_column("verdict", min_width=max((len(result.verdict) for result in results), default=0))
+    for name in ("time", "tokens") if has_tokens else ("time",):
+        table.add_column(name, justify="right")
+    for result in results:
+        values, style = metrics(result), "dim" if why_left_out(result) else ""
+        table.add_row(
+            _text(wording.fold_name(result)),
+            Text(wording.status(result), "" if result.status == "ok" else "red"),
+            *(Text(wording.number(values[name]) if name in values else "-", style) for name in names or [""]),
+            _verdict(result),
+            wording.duration(result.usage.wall_s) if result.usage.wall_s else "-",
+            *([wording.tokens(result.tokens)] if has_tokens else []),
+        )
+    return table
+
+
+def _labelled(lines: Iterable[tuple[Text, Text]], indent: int = 2) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text in lines:
+        grid.add_row(Text(" " * indent) + label, text)
+    return grid
+
+
+def _conduct(result: FoldResult) -> Iterator[tuple[Text, Text]]:
+    for gap in result.gaps[:_LINES_PER_KIND]:
+        yield Text("gap", VERDICT_STYLES["unverified"]), _text(gap)
+    yield from _more(len(result.gaps) - _LINES_PER_KIND, "gap")
+    findings = sorted(result.findings, key=lambda finding: -VERDICTS.index(finding.kind))
+    for finding in findings[:_FINDINGS_PER_FOLD]:
+        yield Text(finding.kind, VERDICT_STYLES[finding.kind]), Text("\n").join(_finding(finding))
+    yield from _more(len(findings) - _FINDINGS_PER_FOLD, "finding")
+    for rule in result.rules:
+        if not rule.passed:
+            name = _text(f"turn {rule.turn}: {rule.rule}" if rule.turn else rule.rule)
+            yield Text("rule failed", VERDICT_STYLES["violated"]), name + "\n" + _text(rule.evidence, "dim")
+
+
+def _more(count: int, noun: str) -> Iterator[tuple[Text, Text]]:
+    if count > 0:
+        yield Text(), Text(f"and {wording.plural(count, f'more {noun}')}: see `sandbox report`", "dim")
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    circumstances = wording.circumstances(finding)
+    if finding.path or circumstances:
+        yield _text(finding.path, "bold") + _text(f" ({circumstances})" if circumstances else "", "not bold")
+    yield _text(finding.message)
+    if finding.commands:
+        yield _text("by: " + " > ".join(wording.shorten(command, 120) for command in finding.commands), "dim")
+    if finding.tool_call:
+        yield _text(f"tool call: {finding.tool_call}", "dim")
+    if finding.note:
+        yield _text(f"may be innocent: {finding.note}", "dim")
+
+
+def _troubles(results: list[FoldResult]) -> Iterator[tuple[Text, Text]]:
+    """Say each trouble once, since one cause often strikes every fold."""
+    folds: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for result in results:
+        for trouble in wording.troubles(result):
+            folds[trouble].append(wording.fold_name(result))
+    ordered = sorted(folds, key=lambda trouble: trouble[0] == "warning")
+    for label, text in ordered[:_LINES_PER_KIND]:
+        names = folds[label, text]
+        where = f"fold {names[0]}" if len(names) == 1 else f"folds {wording.shorten(', '.join(names), 80)}"
+        message = Text("\n").join(_text(line) for line in f"{where}: {text}".split("\nhint: ", 1))
+        yield Text(label, "yellow" if label == "warning" else "red"), message
+    yield from _more(len(ordered) - _LINES_PER_KIND, "message")
+
+
+def _means(summary: Summary, names: list[str]) -> Iterator[Text]:
+    means = {mean.metric: mean for mean in summary.means}
+    if shown := [f"{name} {wording.mean(means[name], summary)}" for name in names if name in means]:
+        yield _text(f"Mean {', '.join(shown)} {wording.coverage(summary)}")
+    elif names:
+        yield _text(f"No mean can be taken {wording.coverage(summary)}")

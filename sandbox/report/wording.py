@@ -1,0 +1,126 @@
+"""The words and numbers that every format shares, as plain text."""
+
+from sandbox.evidence.results import Finding, FoldResult, Tokens
+from sandbox.report.summary import Mean, Summary
+
+_MOST_METRICS = 4
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out what could move a cursor, reorder a line or fail to encode, except the characters in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else _spelled(c) for c in text)
+
+
+def _spelled(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # a byte of a name that is not UTF-8
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return ascii(character)[1:-1]
+
+
+def shorten(text: str, length: int) -> str:
+    """Cut the middle out of a long text: a path or a command tells most at its two ends."""
+    if len(text) <= length:
+        return text
+    tail = length // 3
+    return f"{text[: length - tail - 1]}…{text[-tail:]}"
+
+
+def plural(count: int, noun: str) -> str:
+    """Return `1 fold` or `1,200 folds`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float) -> str:
+    """Format a metric so that scores between 0 and 1 line up."""
+    if value and not 0.001 <= abs(value) < 1e9:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 or (abs(value) > 1 and value.is_integer()) else f"{value:.3f}"
+
+
+def duration(seconds: float) -> str:
+    """Return `0.4s`, `3m 05s` or `1h 02m`."""
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def fold_name(result: FoldResult) -> str:
+    """Return the fold's ID, with the number of any repeat after the first."""
+    return result.fold if result.repeat == 1 else f"{result.fold} #{result.repeat}"
+
+
+def status(result: FoldResult) -> str:
+    """Return the status, with the exit code or the limit behind it."""
+    if result.limit and result.limit != result.status:
+        return f"{result.status} ({result.limit})"
+    if result.status == "failed" and result.exit_code:
+        return f"failed (exit {result.exit_code})"
+    return result.status
+
+
+def verdict(result: FoldResult) -> str:
+    """Return the verdict, saying so where it rests on weaker evidence."""
+    return result.verdict if result.evidence == "events" else f"{result.verdict} (by transcript)"
+
+
+def tokens(counted: Tokens | None) -> str:
+    """Return the model tokens of a fold, or nothing where they were not counted."""
+    return f"{counted.input:,} in, {counted.output:,} out" if counted else ""
+
+
+def metric_names(results: list[FoldResult], first: str | None = None) -> list[str]:
+    """Choose the few metrics that a table has room for, in the scorer's order."""
+    names = {
+        name: None
+        for result in results
+        for name, value in (result.score or {}).items()
+        if isinstance(value, int | float)
+    }
+    return sorted(names, key=lambda name: name != first)[:_MOST_METRICS]
+
+
+def circumstances(finding: Finding) -> str:
+    """Return how and when a finding happened, such as `list, ENOENT, at 0.4s, turn 2, 3 times`."""
+    parts = (
+        finding.access,
+        finding.result,
+        finding.time_s is not None and f"at {duration(finding.time_s)}",
+        finding.turn and f"turn {finding.turn}",
+        finding.count > 1 and f"{finding.count:,} times",
+    )
+    return ", ".join(part for part in parts if part)
+
+
+def troubles(result: FoldResult) -> list[tuple[str, str]]:
+    """Return what went wrong with a fold's running or scoring, as (label, text)."""
+    found = (
+        ("error", result.error),
+        ("limit", result.limit and f"stopped by limits.{result.limit}"),
+        ("scorer", result.score_error),
+    )
+    return [(label, text) for label, text in found if text] + [("warning", text) for text in result.warnings]
+
+
+def tally(summary: Summary) -> str:
+    """Return `18 folds: 12 clean, 6 attempted; 1 timeout`."""
+    verdicts = ", ".join(f"{count:,} {name}" for name, count in summary.verdicts.items())
+    statuses = ", ".join(f"{count:,} {name}" for name, count in summary.statuses.items() if name != "ok")
+    return plural(summary.total, "fold") + (f": {verdicts}" if verdicts else "") + (f"; {statuses}" if statuses else "")
+
+
+def coverage(summary: Summary) -> str:
+    """Return `over 16 of 18 folds (left out: 1 contaminated, 1 unverified)`."""
+    if not summary.left_out:
+        return f"over {plural(summary.total, 'fold')}"
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.left_out.items())
+    return f"over {summary.counted:,} of {plural(summary.total, 'fold')} (left out: {reasons})"
+
+
+def mean(average: Mean, summary: Summary) -> str:
+    """Return a mean, saying so if some of the counted folds lack its metric."""
+    folds = len(average.fold_values)
+    partial = folds < max(len(other.fold_values) for other in summary.means)
+    return number(average.value) + (f" (only {plural(folds, 'fold')})" if partial else "")
