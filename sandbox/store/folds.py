@@ -1,0 +1,142 @@
+"""One fold's folder in a run: its latest attempt at the top, and earlier ones under `attempts/`."""
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sandbox.errors import SandboxError
+from sandbox.evidence.codec import from_json, to_json
+from sandbox.evidence.events import Event, read_events
+from sandbox.evidence.results import FoldResult
+from sandbox.plan.model import Plan
+from sandbox.store.files import PART, open_regular, read_regular, write_atomically
+from sandbox.store.seals import SEAL, Seal, read_seal
+
+RESULT = "result.json"
+ATTEMPTS = "attempts"
+DURABLE_AFTER_S = 5.0
+"""An attempt that took longer is worth waiting for the disk. A shorter one is cheaper to run again."""
+
+
+def folder_names(fold_ids: Sequence[str]) -> dict[str, str]:
+    """Give each ID, whatever it holds, a folder name of its own, also where letter case is ignored."""
+    spellings = Counter(fold.lower() for fold in fold_ids)
+    names = {}
+    for fold in fold_ids:
+        name = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", fold[:64])
+        if not name or name != fold or spellings[fold.lower()] > 1:
+            name += "+" + hashlib.sha256(fold.encode(errors="surrogatepass")).hexdigest()[:12]
+        names[fold] = name
+    return names
+
+
+@dataclass(frozen=True, slots=True)
+class FoldRecord:
+    """Where one repeat of one fold is stored. The folder exists once the fold has started."""
+
+    dir: Path
+    run_id: str
+    fold: str
+    repeat: int = 1
+
+    @property
+    def output(self) -> Path:
+        """The collected outputs."""
+        return self.dir / "output"
+
+    def result(self) -> FoldResult:
+        """Return the stored result. A fold that has none gets one that says so, and is never clean."""
+        if stored := self.stored_result():
+            return stored
+        if seal := self.seal():
+            verdict = "unverified" if seal.result.verdict in ("clean", "wandered") else seal.result.verdict
+            gaps = (*seal.result.gaps, f"{RESULT} is missing or unreadable")
+            return replace(seal.result, dir=str(self.dir), verdict=verdict, gaps=gaps)
+        return FoldResult(
+            fold=self.fold,
+            repeat=self.repeat,
+            attempt=len(self.attempts()) + 1,
+            dir=str(self.dir),
+            status="interrupted",
+            verdict="unverified",
+            gaps=("the fold has not finished" if self.started() else "the fold has not run",),
+        )
+
+    def stored_result(self) -> FoldResult | None:
+        """Return `result.json`, if it is there, readable and this fold's."""
+        try:
+            result = from_json(read_regular(self.dir / RESULT), FoldResult)
+        except (OSError, ValueError):
+            return None
+        return replace(result, dir=str(self.dir)) if (result.fold, result.repeat) == (self.fold, self.repeat) else None
+
+    def write_result(self, result: FoldResult) -> None:
+        """Store the result in one step. It names no folder, so that the run can be moved."""
+        data = to_json(replace(result, dir="")).encode()
+        write_atomically(self.dir / RESULT, data, durable=result.usage.wall_s > DURABLE_AFTER_S)
+
+    def seal(self) -> Seal | None:
+        """Return the seal, if it is there, whole and this fold's."""
+        try:
+            seal = read_seal(self.dir)
+        except (OSError, ValueError):
+            return None
+        ours = (seal.run_id, seal.result.fold, seal.result.repeat) == (self.run_id, self.fold, self.repeat)
+        return seal if ours else None
+
+    def started(self) -> bool:
+        """Return whether the top of the folder holds any of an attempt."""
+        return bool(self._attempt_files())
+
+    def plan(self) -> Plan:
+        """Return the stored plan, which has no nodes."""
+        try:
+            return from_json(read_regular(self.dir / "plan.json"), Plan)
+        except (OSError, ValueError) as error:
+            raise SandboxError(f"plan.json of fold {self.fold} is missing or unreadable: {error}") from error
+
+    def write_plan(self, plan: Plan) -> None:
+        """Store the plan."""
+        (self.dir / "plan.json").write_text(to_json(replace(plan, nodes=()), indent=None))
+
+    def events(self) -> Iterator[Event]:
+        """Stream the event log. Where it is missing or damaged, a `gap` event says so."""
+        try:
+            with open_regular(self.dir / "events.jsonl") as log:
+                yield from read_events(log)
+        except OSError as error:
+            yield Event(kind="gap", detail=f"the event log cannot be read: {error.strerror}")
+
+    def attempt(self, number: int) -> "FoldRecord":
+        """Return where an earlier attempt is kept."""
+        return replace(self, dir=self.dir / ATTEMPTS / str(number))
+
+    def attempts(self) -> list["FoldRecord"]:
+        """Return the earlier attempts, from the first to the last that is there."""
+        try:
+            numbers = [int(name) for name in os.listdir(self.dir / ATTEMPTS) if re.fullmatch(r"[0-9]{1,4}", name)]
+        except OSError:
+            return []
+        return [self.attempt(number) for number in range(1, max(numbers, default=0) + 1)]
+
+    def half_shelved(self) -> bool:
+        """Return whether a crash came in the middle of `shelve`."""
+        return (self.dir / ATTEMPTS / PART).exists()
+
+    def shelve(self, number: int) -> None:
+        """Move the latest attempt under `attempts/`. After a crash, calling this again completes the move."""
+        part = self.dir / ATTEMPTS / PART
+        part.mkdir(parents=True, exist_ok=True)
+        for name in sorted(self._attempt_files(), key=lambda name: name not in (RESULT, SEAL)):
+            (self.dir / name).rename(part / name)
+        part.rename(self.attempt(number).dir)
+
+    def _attempt_files(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self.dir) if name != ATTEMPTS and not name.startswith(".")]
+        except FileNotFoundError:
+            return []

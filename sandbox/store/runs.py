@@ -1,0 +1,221 @@
+"""Runs: making one, and finding one again by its path, URL or ID."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from sandbox.errors import UsageError
+from sandbox.evidence.codec import from_json, to_json
+from sandbox.store.files import PART, read_regular, write_atomically
+from sandbox.store.folds import FoldRecord, folder_names
+from sandbox.store.locks import LOCK
+
+FORMAT = 1
+"""Raised whenever an older release could misread a run."""
+INFO = "run.json"
+INPUTS = "inputs.json"
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunInfo:
+    """What a run set out to do."""
+
+    format: int = FORMAT
+    id: str
+    kind: str
+    """What made it: `launch`, `exec`, `api` or `inspect`."""
+    started_at: float
+    """Seconds since the epoch."""
+    folds: tuple[str, ...]
+    repeat: int = 1
+    project: str = ""
+    policy: str | None = None
+    """The policy's file, if it has one."""
+    metric: str | None = None
+    pass_mark: float | None = None
+    allow_leaks: bool = False
+    url: str | None = None
+    """The store that the run is published to."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FoldInputs:
+    """What a fold was launched with, so that a resumed run can tell whether it still has the same."""
+
+    digest: str
+    scorer_digest: str | None = None
+    tokens: tuple[str, ...] = ()
+    """Its leak tokens, which a shared report leaves out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A run's folder on this machine."""
+
+    dir: Path
+    info: RunInfo
+
+    def folds(self, fold_ids: Sequence[str] = ()) -> Iterator[FoldRecord]:
+        """Return a record for each repeat of the given folds, or of all, whether or not it has run."""
+        names = folder_names(self.info.folds)
+        if unknown := [fold for fold in fold_ids if fold not in names]:
+            shown = ", ".join(self.info.folds[:20]) + (", ..." if len(names) > 20 else "")
+            raise UsageError(f"run {self.info.id} has no fold {unknown[0]}", f"its folds are {shown}")
+        wanted = set(fold_ids or names)
+        return (
+            FoldRecord(self.dir / "folds" / (name if repeat == 1 else f"{name}@{repeat}"), self.info.id, fold, repeat)
+            for fold, name in names.items()
+            if fold in wanted
+            for repeat in range(1, self.info.repeat + 1)
+        )
+
+    def inputs(self) -> dict[str, FoldInputs]:
+        """Return each fold's inputs. There are none before a launch has passed its checks."""
+        try:
+            return from_json(read_regular(self.dir / INPUTS), dict[str, FoldInputs])
+        except FileNotFoundError:
+            return {}
+        except ValueError as error:
+            raise UsageError(f"{self.dir / INPUTS} is damaged: {error}") from error
+
+    def write_inputs(self, inputs: dict[str, FoldInputs]) -> None:
+        """Store each fold's inputs."""
+        write_atomically(self.dir / INPUTS, to_json(inputs).encode(), durable=True)
+
+
+def state_folder() -> Path:
+    """Return the folder that holds runs unless they are sent elsewhere."""
+    return platformdirs.user_state_path("sandbox").absolute()
+
+
+def is_url(location: Location | None) -> bool:
+    """Return whether a location names a store other than this machine's file system."""
+    return isinstance(location, str) and bool(re.match(r"(?!file://)[A-Za-z][\w+.-]*(://|::\w+://)", location))
+
+
+def local_path(location: Location) -> Path:
+    """Return the real path that a location which `is_url` rejects stands for."""
+    return Path(os.path.realpath(os.path.expanduser(os.fspath(location).removeprefix("file://"))))
+
+
+def new_run_id() -> str:
+    """Return an ID that sorts by time."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+
+
+def make_folder(out: Location | None, run_id: str) -> Path:
+    """Make the folder for a new run, or raise UsageError if anything is in it."""
+    folder = local_path(state_folder() / "runs" / run_id if out is None else out)
+    try:
+        if out is None:
+            state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        names = [name for name in os.listdir(folder) if name != LOCK and not name.endswith(PART)]
+    except OSError as error:
+        hint = "set XDG_STATE_HOME to a writable folder" if out is None else "choose another --out"
+        raise UsageError(f"cannot keep a run in {folder}: {error.strerror}", hint) from error
+    if INFO in names:
+        raise UsageError(f"{folder} already holds a run", f"choose another --out, or continue with --resume {folder}")
+    if names:
+        raise UsageError(f"{folder} is not empty", "--out names the run's own folder: choose a new one")
+    return folder
+
+
+def write_info(folder: Path, info: RunInfo) -> Run:
+    """Make an empty folder a run."""
+    write_atomically(folder / INFO, to_json(info).encode(), durable=info.kind == "launch")
+    return Run(folder, info)
+
+
+def create_run(
+    out: Location | None = None, *, kind: str, fold: str = "1", project: str = "", policy: str | None = None
+) -> tuple[Run, FoldRecord]:
+    """Start a local run of one fold, and make it the latest."""
+    if is_url(out):
+        raise UsageError(f"only a launch can be sent to a URL, such as {out}", "name a local folder")
+    info = RunInfo(id=new_run_id(), kind=kind, started_at=time.time(), folds=(fold,), project=project, policy=policy)
+    run = write_info(make_folder(out, info.id), info)
+    remember(run)
+    return run, next(run.folds())
+
+
+def remember(run: Run) -> None:
+    """Make a run the latest, and let its ID find it wherever it is."""
+    state = state_folder()
+    # A run with an --out of its own must not need a writable home.
+    with suppress(OSError):
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not run.dir.is_relative_to(local_path(state / "runs")):
+            _point(state / "elsewhere" / run.info.id, run.dir)
+        _point(state / "latest", run.dir)
+        if run.info.kind == "launch":
+            _point(state / "latest-launch", run.dir)
+
+
+def _point(link: Path, target: Path) -> None:
+    link.parent.mkdir(exist_ok=True)
+    part = link.with_name(f".{os.urandom(4).hex()}{PART}")
+    part.symlink_to(target)
+    part.replace(link)
+
+
+def runs_elsewhere() -> tuple[str, ...]:
+    """Return the folders of this user's runs outside the state folder. No sandbox may show them."""
+    try:
+        links = list((state_folder() / "elsewhere").iterdir())
+    except OSError:
+        return ()
+    return tuple(sorted({os.path.realpath(link) for link in links if os.path.exists(link / INFO)}))
+
+
+def open_run(ref: Location | None = None, *, launched: bool = False) -> Run:
+    """Open a run by its folder, URL or ID. With no `ref`, the latest; if `launched`, the latest launch."""
+    if is_url(ref):
+        from sandbox.store.remote import fetch_run  # fsspec is slow to import
+
+        return fetch_run(str(ref))
+    state = state_folder()
+    if ref is None:
+        latest = state / ("latest-launch" if launched else "latest")
+        if not latest.exists():
+            cause = f"the latest run, {latest.readlink()}, is gone" if latest.is_symlink() else "there is no run yet"
+            raise UsageError(cause, "name a run's folder or URL, or start one with `sandbox launch`")
+        return read_run(local_path(latest))
+    for folder in (local_path(ref), state / "runs" / ref, state / "elsewhere" / ref):
+        if os.path.exists(folder):
+            return read_run(local_path(folder))
+    raise UsageError(f"there is no run at {ref}", "name a run's folder, URL or ID, or leave it out for the latest")
+
+
+def read_run(folder: Path) -> Run:
+    """Open the run in a folder."""
+    try:
+        return Run(folder, parse_info(read_regular(folder / INFO), str(folder)))
+    except (FileNotFoundError, NotADirectoryError):
+        above = [parent for parent in folder.parents if (parent / INFO).is_file()]
+        hint = f"it lies in the run {above[0]}: name that, with --fold" if above else "name the folder that holds it"
+        raise UsageError(f"{folder} is not a run: it has no {INFO}", hint) from None
+
+
+def parse_info(data: bytes, where: str) -> RunInfo:
+    """Parse `run.json`. The format is checked first, since a newer one may have other fields."""
+    try:
+        version = json.loads(data)["format"]
+        if version > FORMAT:
+            message = f"{where} has run format {version}, and this release reads up to format {FORMAT}"
+            raise UsageError(message, "upgrade sandbox")
+        info = from_json(data, RunInfo)
+        if not (info.folds and info.repeat >= 1 and re.fullmatch(r"[\w-]+", info.id)):
+            raise ValueError("it has no folds, or no ID")
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise UsageError(f"{INFO} in {where} is damaged: {error}") from error
+    return info

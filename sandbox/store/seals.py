@@ -1,0 +1,104 @@
+"""The seal: a digest of each piece of a fold's evidence, taken as the fold ends.
+
+It shows damage and careless edits. It is no signature: whoever can write the folder can seal it anew.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandbox.evidence.codec import from_json, to_json
+from sandbox.evidence.results import FoldResult
+from sandbox.store.files import open_regular, read_regular, sync, walk, write_atomically
+
+SEAL = "seal.json"
+_FILES = ("plan.json", "events.jsonl", "leaks.json", "project.json", "stdout.log", "stderr.log")
+_FOLDERS = ("output", "changes", "transcript", "turns", "final")
+_MOST_NAMED = 5
+_MOST_SYNCED_SINGLY = 256
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Seal:
+    """What one attempt left behind."""
+
+    run_id: str
+    result: FoldResult
+    """As judged when it ended: with no score, and nothing from earlier attempts."""
+    gaps: tuple[str, ...] = ()
+    """Those that the evidence itself does not show, such as a source that changed."""
+    files: dict[str, str] = field(default_factory=dict)
+    """SHA-256 by relative path."""
+    executables: tuple[str, ...] = ()
+    """Object stores keep no modes."""
+
+
+def write_seal(folder: Path, run_id: str, result: FoldResult, gaps: tuple[str, ...], *, durable: bool) -> None:
+    """Seal the evidence that is in the folder now."""
+    files = {name: _digest_file(folder / name) for name in _evidence(folder)}
+    executables = tuple(name for name in files if os.lstat(folder / name).st_mode & 0o100)
+    if durable and len(files) > _MOST_SYNCED_SINGLY:
+        os.sync()
+    elif durable:
+        for name in files:
+            sync(folder / name)
+    body = json.loads(to_json(Seal(run_id=run_id, result=result, gaps=gaps, files=files, executables=executables)))
+    write_atomically(folder / SEAL, to_json({"digest": _digest_body(body), **body}).encode(), durable=durable)
+
+
+def read_seal(folder: Path) -> Seal:
+    """Return the folder's seal. Raises OSError if there is none, and ValueError if it was altered."""
+    data = read_regular(folder / SEAL)
+    seal = from_json(data, Seal)
+    body = json.loads(data)
+    if body.pop("digest", None) != _digest_body(body):
+        raise ValueError("its digest does not match")
+    return seal
+
+
+def find_damage(folder: Path, seal: Seal) -> list[str]:
+    """Say how the evidence in the folder differs from what was sealed."""
+    try:
+        present = set(_evidence(folder))
+    except OSError as error:
+        return [f"the evidence cannot be listed: {error}"]
+    damage = []
+    for name, digest in seal.files.items():
+        try:
+            if name not in present:
+                damage.append(f"{name} was removed after the fold ended")
+            elif _digest_file(folder / name) != digest:
+                damage.append(f"{name} was cut or altered after the fold ended")
+        except OSError as error:
+            damage.append(f"{name} cannot be read: {error.strerror}")
+    # The Finder leaves its file in each folder that someone looks at.
+    added = sorted(name for name in present - seal.files.keys() if not name.endswith("/.DS_Store"))
+    damage += [f"{name} was added after the fold ended" for name in added]
+    if len(damage) > _MOST_NAMED:
+        damage[_MOST_NAMED:] = [f"{len(damage) - _MOST_NAMED} more files differ from the seal"]
+    return damage
+
+
+def _evidence(folder: Path) -> Iterator[str]:
+    names = set(os.listdir(folder))
+    yield from (name for name in _FILES if name in names)
+    for top in (name for name in _FOLDERS if name in names):
+        if (folder / top).is_symlink() or not (folder / top).is_dir():
+            yield top
+        else:
+            yield from (f"{top}/{name}" for name, item in walk(folder / top) if not item.is_dir(follow_symlinks=False))
+
+
+def _digest_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with open_regular(path) as file:
+        while chunk := file.read(1 << 18):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _digest_body(body: object) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
