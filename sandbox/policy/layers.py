@@ -1,0 +1,59 @@
+"""One policy file's contents, and how `extends` lays one over another."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sandbox.policy.places import KeyPath, Place
+
+# A second value at these keys takes the place of the first: the sum of two would mean nothing.
+_REPLACED = {
+    ("folds", "items"),
+    ("folds", "targets"),
+    ("image",),
+    ("agent", "command"),
+    ("agent", "continue_command"),
+    ("agent", "model_args"),
+    ("turns",),
+    ("score", "command"),
+    ("check", "reference"),
+    ("check", "partial"),
+    ("check", "splits"),
+}
+
+
+@dataclass
+class Layer:
+    """Policy data that is not yet validated, and where each value in it was written."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    places: dict[KeyPath, Place] = field(default_factory=dict)
+
+    def add(self, other: "Layer") -> None:
+        """Lay another over this one: mappings merge by key, lists add up, and any other value is replaced."""
+        self.data = self._merge(self.data, other.data, (), other)
+
+    def _merge(self, base: Any, value: Any, keys: KeyPath, other: "Layer") -> Any:
+        combines = keys not in _REPLACED and keys[:-1] != ("files",)
+        if combines and isinstance(base, dict) and isinstance(value, dict):
+            if keys in other.places:
+                self.places[keys] = other.places[keys]
+            return base | {key: self._merge(base.get(key), item, (*keys, key), other) for key, item in value.items()}
+        if combines and isinstance(base, list | tuple) and isinstance(value, list | tuple):
+            merged = list(base)
+            for index, element in enumerate(value):
+                if element not in base:
+                    self._take_places(element, (*keys, index), (*keys, len(merged)), other)
+                    merged.append(element)
+            return merged
+        if base is not None:
+            self.places = {known: place for known, place in self.places.items() if known[: len(keys)] != keys}
+        self._take_places(value, keys, keys, other)
+        return value
+
+    def _take_places(self, value: Any, theirs: KeyPath, ours: KeyPath, other: "Layer") -> None:
+        if theirs not in other.places:
+            return
+        self.places[ours] = other.places[theirs]
+        if isinstance(value, dict | list | tuple):
+            for key, element in value.items() if isinstance(value, dict) else enumerate(value):
+                self._take_places(element, (*theirs, key), (*ours, key), other)

@@ -1,0 +1,329 @@
+"""The policy, as people write it in YAML or in Python. docs/policy.md describes each key.
+
+Short forms become the long ones on validation, so readers see only models, tuples and dicts.
+"""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, WrapValidator, model_validator
+
+from sandbox.policy.fields import Command, Duration, Host, Id, Model, Name, OutputGlob, Regex, Size, Text, Url, Variable
+from sandbox.policy.places import KeyPath, Place, describe
+
+Action = Literal["read", "write", "run", "contact", "file", "reply"]
+_ACTIONS: tuple[Action, ...] = ("read", "write", "run", "contact", "file", "reply")
+
+
+class ItemGlob(Model):
+    """One item for each path that matches, with the fields id, path, name, stem and parent."""
+
+    glob: Name
+
+
+def _items(value: Any, _: Any) -> Any:
+    """Choose the form by its type, so that an error speaks of that form alone."""
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple | range):
+        return tuple(value)
+    return ItemGlob.model_validate(value)
+
+
+class Folds(Model):
+    """The items, and which of them each fold holds out."""
+
+    items: Annotated[str | tuple[Any, ...] | ItemGlob, WrapValidator(_items)]
+    key: Name = "id"
+    targets: tuple[Id, ...] | None = None
+    groups: tuple[tuple[Id, ...], ...] = ()
+
+
+class Visible(Model):
+    """A path or glob that the agent sees, read-only unless `writable`."""
+
+    short_form = "from"
+    from_: Name = Field(validation_alias="from", serialization_alias="from")
+    to: Name | None = None
+    optional: bool = False
+    writable: bool = False
+
+
+class Answer(Model):
+    """A path or glob that is absent, or with `records`, a file shown without its held-out records."""
+
+    short_form = "path"
+    path: Name
+    records: Name | None = None
+    stub: bool = False
+    optional: bool = False
+
+    @model_validator(mode="after")
+    def _stub_needs_records(self) -> Self:
+        if self.stub and not self.records:
+            raise ValueError("has `stub` but no `records`, which names the field that holds each record's ID")
+        return self
+
+
+class Allow(Model):
+    """A leak that is accepted: in a path, of a token, or of that token in that path."""
+
+    short_form = "path"
+    path: Name | None = None
+    token: Name | None = None
+    reason: Text | None = None
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if self.path is None and self.token is None:
+            raise ValueError("needs a path, a token or both")
+        return self
+
+
+class Leaks(Model):
+    """Text that gives an answer away, and the leaks that are accepted."""
+
+    tokens: tuple[Name, ...] = ()
+    allow: tuple[Allow, ...] = ()
+
+
+class File(Model):
+    """A generated file: a text, or a template in the project, with its placeholders filled in."""
+
+    short_form = "text"
+    text: Text | None = None
+    template: Name | None = None
+    executable: bool = False
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        return self._with_one_of("text", "template")
+
+
+class Secret(Model):
+    """A value from the launcher's environment. With an `upstream`, the agent never sees it."""
+
+    from_env: Variable | None = None
+    """None stands for the secret's own name."""
+    optional: bool = False
+    upstream: Url | None = None
+    upstream_env: Variable | None = None
+    url_env: Variable | None = None
+    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "Authorization"
+    web_tools: bool = False
+
+    @model_validator(mode="after")
+    def _gateway_is_whole(self) -> Self:
+        if self.upstream and not self.url_env:
+            raise ValueError("has an `upstream` but no `url_env`, the variable that tells the agent where to call")
+        if not self.upstream and (self.url_env or self.upstream_env):
+            raise ValueError("needs an `upstream`, or else the agent would be given the value itself")
+        return self
+
+
+class Image(Model):
+    """A Docker image to take the system from: by name, or built from a Dockerfile."""
+
+    short_form = "name"
+    name: Name | None = None
+    dockerfile: Name | None = None
+    context: Name | None = None
+    args: dict[str, Text] = {}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.name and (self.context or self.args):
+            raise ValueError("has `context` or `args`, which go with `dockerfile` and not with `name`")
+        return self._with_one_of("name", "dockerfile")
+
+
+class Output(Model):
+    """A glob under /workspace/output that the agent is to write."""
+
+    short_form = "path"
+    path: OutputGlob
+    optional: bool = False
+
+
+class Agent(Model):
+    """The program under test."""
+
+    command: Command | None = None
+    prompt: Text | None = None
+    model: Name | None = None
+    model_args: tuple[Text, ...] = ()
+    continue_command: Command | None = None
+    transcript: Name | None = None
+
+
+class Condition(Model):
+    """Something that the agent does, writes or says."""
+
+    read: Name | None = None
+    write: Name | None = None
+    run: Name | None = None
+    contact: Name | None = None
+    file: Name | None = None
+    reply: Regex | None = None
+    args: Regex | None = None
+    matches: Regex | None = None
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        if self.args is not None and self.run is None:
+            raise ValueError("has `args`, which goes only with `run`")
+        if self.matches is not None and self.file is None:
+            raise ValueError("has `matches`, which goes only with `file`")
+        return self._with_one_of(*_ACTIONS)
+
+    @property
+    def action(self) -> Action:
+        """Which of the six keys is set."""
+        return next(action for action in _ACTIONS if getattr(self, action) is not None)
+
+    @property
+    def subject(self) -> str:
+        """The glob or host pattern. A reply has none."""
+        return self.read or self.write or self.run or self.contact or self.file or ""
+
+    @property
+    def pattern(self) -> str | None:
+        """The regular expression, if there is one."""
+        return self.reply or self.args or self.matches
+
+
+class Rule(Model):
+    """Something that must, or must not, happen."""
+
+    must: Condition | None = None
+    must_not: Condition | None = None
+    name: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_condition(self) -> Self:
+        return self._with_one_of("must", "must_not")
+
+    @property
+    def condition(self) -> Condition:
+        """Whichever of `must` and `must_not` is set."""
+        return next(condition for condition in (self.must, self.must_not) if condition)
+
+
+class Turn(Model):
+    """One step in the same sandbox: a prompt for the agent, or a command."""
+
+    short_form = "prompt"
+    prompt: Text | None = None
+    command: Command | None = None
+    rules: tuple[Rule, ...] = ()
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if self.prompt is None and self.command is None:
+            raise ValueError("needs a prompt or a command")
+        return self
+
+
+class Network(Model):
+    """The hosts that the agent may reach."""
+
+    allow: tuple[Host, ...] = ()
+
+
+class Score(Model):
+    """The scorer, which runs in a fresh sandbox and prints one JSON object of metrics."""
+
+    command: Command
+    visible: tuple[Visible, ...] = ()
+    tools: tuple[Name, ...] | None = None
+    """None stands for the policy's own tools."""
+    env: dict[Variable, Text] = {}
+    timeout: Duration | None = None
+    metric: Name | None = None
+    pass_mark: Annotated[float, Field(allow_inf_nan=False)] | None = None
+
+
+class Solution(Model):
+    """A program of known quality, which `sandbox check` runs in place of the agent."""
+
+    command: Command
+    visible: tuple[Visible, ...] = ()
+    name: Name | None = None
+
+
+def _splits(value: Any, handler: Any) -> Any:
+    if isinstance(value, str) or (isinstance(value, dict) and all(isinstance(v, list | tuple) for v in value.values())):
+        return handler(value)
+    raise ValueError("must be an item's field, or a mapping of names to lists of IDs")
+
+
+class Check(Model):
+    """What `sandbox check` needs to test the evaluation itself."""
+
+    reference: Solution | None = None
+    wrong: tuple[Solution, ...] = ()
+    partial: tuple[Solution, ...] = ()
+    splits: Annotated[str | dict[str, tuple[Id, ...]], WrapValidator(_splits)] | None = None
+    label: Name | None = None
+    text: tuple[Name, ...] = ()
+
+
+class Limits(Model):
+    """What one sandbox may consume. Once validated, times are seconds, sizes are bytes, and None is the default."""
+
+    timeout: Duration | None = None
+    memory: Size | None = None
+    cpus: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    cpu_time: Duration | None = None
+    processes: Annotated[int, Field(gt=0)] | None = None
+    tmp: Size | None = None
+    output: Size | None = None
+    disk: Size | None = None
+    logs: Size | None = None
+    events: Annotated[int, Field(gt=0)] | None = None
+
+
+class Policy(Model):
+    """What each fold sees and lacks, what runs in it, and how it is scored."""
+
+    version: Literal[1] = 1
+    extends: tuple[Name, ...] = ()
+    root: Path = Path()
+    folds: Folds | None = None
+    visible: tuple[Visible, ...] = ()
+    hide: tuple[Name, ...] = ()
+    answers: tuple[Answer, ...] = ()
+    leaks: Leaks = Field(default_factory=Leaks)
+    files: dict[Name, File] = {}
+    tools: tuple[Name, ...] = ()
+    image: Image | None = None
+    env: dict[Variable, Text] = {}
+    secrets: dict[Variable, Annotated[Secret, BeforeValidator(lambda value: {} if value is None else value)]] = {}
+    network: Network = Field(default_factory=Network)
+    agent: Agent = Field(default_factory=Agent)
+    turns: tuple[Turn, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    score: Score | None = None
+    check: Check = Field(default_factory=Check)
+    limits: Limits = Field(default_factory=Limits)
+
+    _places: dict[KeyPath, Place] = PrivateAttr(default_factory=dict)
+    _sources: tuple[Path, ...] = PrivateAttr(default=())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] = "sandbox.yaml") -> "Policy":
+        """Read a YAML or Python policy, with all that it extends. Raise PolicyError if it is wrong."""
+        from sandbox.policy.loading import load_policy  # which imports this module
+
+        return load_policy(path)
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        """The real paths of the policy files that were read, the one that was asked for first."""
+        return self._sources
+
+    def where(self, *keys: str | int) -> str:
+        """Name a rule for a message: `where("answers", 0)` is `sandbox.yaml:14: answers[0]`."""
+        return describe(self._places, keys)

@@ -1,0 +1,160 @@
+"""YAML as plain data with line numbers.
+
+The data is built from the parser's events, so that depth and aliases are bounded before they cost anything, and so
+that a word keeps its spelling: it is a number only if that number is written back the same. `07`, `1.10`, `no` and
+`2024-01-01` are all text.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from sandbox.errors import PolicyError
+from sandbox.policy.places import KeyPath
+from sandbox.policy.text_files import MAX_DEPTH
+
+MAX_ALIASED_VALUES = 100_000
+MAX_ALIASED_CHARACTERS = 64 << 20
+
+_WORDS = {"": None, "~": None} | {
+    spelling: value
+    for word, value in (("null", None), ("true", True), ("false", False))
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
+_STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|timestamp)")
+
+
+class Unquoted(str):
+    """A text that had no quotes. It is written back without them, so that every reader takes it as before."""
+
+    __slots__ = ()
+
+
+@dataclass
+class Document:
+    """One YAML document, and the line of each key and element in it."""
+
+    data: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+
+def read_yaml(text: str, file: str) -> list[Document]:
+    """Parse every document in the text, or raise PolicyError."""
+    try:
+        return _Builder(YAML(typ="safe", pure=True).parse(text), file).documents()
+    except MarkedYAMLError as error:
+        raise _syntax_error(error, text, file) from None
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:  # the last three: bad versions and escapes
+        raise PolicyError(f"{file}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def scalar(word: str) -> Any:
+    """Return what an unquoted word stands for."""
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    if _DECIMAL.fullmatch(word) and str(float(word)) == word:
+        return float(word)
+    return _WORDS.get(word, Unquoted(word))
+
+
+def _syntax_error(error: MarkedYAMLError, text: str, file: str) -> PolicyError:
+    mark = error.problem_mark or error.context_mark
+    opened = error.context_mark or mark
+    nearby = "\n".join(text.split("\n")[opened.line : mark.line + 1])
+    if re.search(r"^ *\t", nearby, re.MULTILINE) or "'\\t'" in error.problem:
+        return PolicyError(f"{file}:{mark.line + 1}: YAML does not allow a tab here", "indent with spaces")
+    if re.search(r"\{(target\.|held\.|prompt\}|model)|[\[ ]\*", nearby):
+        hint = 'put quotes round a text that has braces or starts with *, as in "{target.id}.csv"'
+    else:
+        hint = "check the indentation, and put quotes round a text that has a colon, a bracket or a #"
+    context = f" ({error.context} on line {opened.line + 1})" if error.context and opened.line != mark.line else ""
+    return PolicyError(f"{file}:{mark.line + 1}: not valid YAML: {error.problem}{context}", hint)
+
+
+class _Builder:
+    def __init__(self, stream: Iterator[Any], file: str) -> None:
+        self._stream = stream
+        self._file = file
+        self._anchors: dict[str, Any] = {}
+        self._lines: dict[KeyPath, int] = {}
+        self._aliased_values = 0
+        self._aliased_characters = 0
+
+    def documents(self) -> list[Document]:
+        documents = []
+        for event in self._stream:
+            if isinstance(event, events.DocumentStartEvent):
+                first = next(self._stream)
+                self._lines = {(): first.start_mark.line + 1}
+                documents.append(Document(self._value(first, ()), self._lines))
+        return documents
+
+    def _error(self, event: Any, cause: str, hint: str | None = None) -> PolicyError:
+        return PolicyError(f"{self._file}:{event.start_mark.line + 1}: {cause}", hint)
+
+    def _value(self, event: Any, keys: KeyPath) -> Any:
+        if len(keys) > MAX_DEPTH:
+            raise self._error(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                hint = "put quotes round a glob that starts with *; an alias must come after all of its anchor's value"
+                raise self._error(event, f"*{event.anchor} is an alias for no anchor", hint)
+            return self._copy(self._anchors[event.anchor], event, len(keys))
+        if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
+            raise self._error(event, f"the YAML tag {event.tag} is not supported", "quote a text that starts with !")
+        if isinstance(event, events.ScalarEvent):
+            is_text = event.tag.endswith(":str") if event.tag else event.style
+            value = event.value if is_text else scalar(event.value)
+        elif isinstance(event, events.SequenceStartEvent):
+            value = self._list(keys)
+        else:
+            value = self._mapping(keys)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
+            yield event
+
+    def _list(self, keys: KeyPath) -> list[Any]:
+        elements = []
+        for index, event in enumerate(self._children()):
+            self._lines[*keys, index] = event.start_mark.line + 1
+            elements.append(self._value(event, (*keys, index)))
+        return elements
+
+    def _mapping(self, keys: KeyPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for event in self._children():
+            if not isinstance(event, events.ScalarEvent):
+                raise self._error(event, "a key must be plain text", "put quotes round a text that has braces")
+            key = event.value if event.style else Unquoted(event.value)
+            if key in own:
+                first = self._lines[*keys, key]
+                raise self._error(event, f"duplicate key {key}, first given on line {first}", "keep one of the two")
+            self._lines[*keys, key] = event.start_mark.line + 1
+            own[key] = self._value(next(self._stream), (*keys, key))
+            if key == "<<":
+                own[key] = own[key] if isinstance(own[key], list) else [own[key]]
+                if not all(isinstance(base, dict) for base in own[key]):
+                    raise self._error(event, "<< takes a mapping or a list of mappings")
+        return {key: value for base in reversed(own.pop("<<", [])) for key, value in base.items()} | own
+
+    def _copy(self, value: Any, event: Any, depth: int) -> Any:
+        self._aliased_values += 1
+        self._aliased_characters += len(value) if isinstance(value, str) else 0
+        if self._aliased_values > MAX_ALIASED_VALUES or self._aliased_characters > MAX_ALIASED_CHARACTERS:
+            limit = f"{MAX_ALIASED_VALUES:,} values or {MAX_ALIASED_CHARACTERS >> 20} MiB"
+            raise self._error(event, f"aliases expand past the limit of {limit}", "use fewer aliases of aliases")
+        if depth > MAX_DEPTH:
+            raise self._error(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(value, dict):
+            return {key: self._copy(element, event, depth + 1) for key, element in value.items()}
+        return [self._copy(element, event, depth + 1) for element in value] if isinstance(value, list) else value
