@@ -65,6 +65,8 @@ class Judgement:
     gaps: tuple[str, ...] = ()
     rules: tuple[RuleResult, ...] = ()
     evidence: Literal["events", "transcript"] = "events"
+    warnings: tuple[str, ...] = ()
+    """What changes no verdict, such as a transcript's commands that could not be understood."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
