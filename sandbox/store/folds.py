@@ -11,12 +11,13 @@ from pathlib import Path
 from sandbox.errors import SandboxError
 from sandbox.evidence.codec import from_json, to_json
 from sandbox.evidence.events import Event, read_events
-from sandbox.evidence.results import FoldResult
+from sandbox.evidence.results import FoldResult, worst
 from sandbox.plan.model import Plan
 from sandbox.store.files import PART, open_regular, read_regular, write_atomically
-from sandbox.store.seals import SEAL, Seal, read_seal
+from sandbox.store.seals import SEAL, Seal, from_checked_json, to_checked_json
 
 RESULT = "result.json"
+NO_RESULT = f"{RESULT} is missing, unreadable or altered"
 ATTEMPTS = "attempts"
 DURABLE_AFTER_S = 5.0
 """An attempt that took longer is worth waiting for the disk. A shorter one is cheaper to run again."""
@@ -32,6 +33,14 @@ def folder_names(fold_ids: Sequence[str]) -> dict[str, str]:
             name += "+" + hashlib.sha256(fold.encode(errors="surrogatepass")).hexdigest()[:12]
         names[fold] = name
     return names
+
+
+def with_gaps(result: FoldResult, gaps: Sequence[str]) -> FoldResult:
+    """Return the result with more gaps, and so with no better verdict than `unverified`."""
+    if not gaps:
+        return result
+    verdict = worst([result.verdict, "unverified"])
+    return replace(result, verdict=verdict, gaps=tuple(dict.fromkeys([*result.gaps, *gaps])))
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +62,7 @@ class FoldRecord:
         if stored := self.stored_result():
             return stored
         if seal := self.seal():
-            verdict = "unverified" if seal.result.verdict in ("clean", "wandered") else seal.result.verdict
-            gaps = (*seal.result.gaps, f"{RESULT} is missing or unreadable")
-            return replace(seal.result, dir=str(self.dir), verdict=verdict, gaps=gaps)
+            return with_gaps(replace(seal.result, dir=str(self.dir)), [NO_RESULT])
         return FoldResult(
             fold=self.fold,
             repeat=self.repeat,
@@ -63,26 +70,29 @@ class FoldRecord:
             dir=str(self.dir),
             status="interrupted",
             verdict="unverified",
-            gaps=("the fold has not finished" if self.started() else "the fold has not run",),
+            gaps=(self._why_no_result(),),
         )
 
+    def _why_no_result(self) -> str:
+        return "the fold has not finished, or its result is lost" if self.started() else "the fold has not run"
+
     def stored_result(self) -> FoldResult | None:
-        """Return `result.json`, if it is there, readable and this fold's."""
+        """Return `result.json`, if it is there, whole and this fold's."""
         try:
-            result = from_json(read_regular(self.dir / RESULT), FoldResult)
+            result = from_checked_json(read_regular(self.dir / RESULT), FoldResult)
         except (OSError, ValueError):
             return None
         return replace(result, dir=str(self.dir)) if (result.fold, result.repeat) == (self.fold, self.repeat) else None
 
     def write_result(self, result: FoldResult) -> None:
         """Store the result in one step. It names no folder, so that the run can be moved."""
-        data = to_json(replace(result, dir="")).encode()
+        data = to_checked_json(replace(result, dir=""))
         write_atomically(self.dir / RESULT, data, durable=result.usage.wall_s > DURABLE_AFTER_S)
 
     def seal(self) -> Seal | None:
         """Return the seal, if it is there, whole and this fold's."""
         try:
-            seal = read_seal(self.dir)
+            seal = from_checked_json(read_regular(self.dir / SEAL), Seal)
         except (OSError, ValueError):
             return None
         ours = (seal.run_id, seal.result.fold, seal.result.repeat) == (self.run_id, self.fold, self.repeat)

@@ -9,10 +9,13 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from sandbox.evidence.codec import from_json, to_json
 from sandbox.evidence.results import FoldResult
-from sandbox.store.files import open_regular, read_regular, sync, walk, write_atomically
+from sandbox.store.files import open_regular, sync, walk, write_atomically
+
+T = TypeVar("T")
 
 SEAL = "seal.json"
 _FILES = ("plan.json", "events.jsonl", "leaks.json", "project.json", "stdout.log", "stderr.log")
@@ -45,18 +48,22 @@ def write_seal(folder: Path, run_id: str, result: FoldResult, gaps: tuple[str, .
     elif durable:
         for name in files:
             sync(folder / name)
-    body = json.loads(to_json(Seal(run_id=run_id, result=result, gaps=gaps, files=files, executables=executables)))
-    write_atomically(folder / SEAL, to_json({"digest": _digest_body(body), **body}).encode(), durable=durable)
+    seal = Seal(run_id=run_id, result=result, gaps=gaps, files=files, executables=executables)
+    write_atomically(folder / SEAL, to_checked_json(seal), durable=durable)
 
 
-def read_seal(folder: Path) -> Seal:
-    """Return the folder's seal. Raises OSError if there is none, and ValueError if it was altered."""
-    data = read_regular(folder / SEAL)
-    seal = from_json(data, Seal)
-    body = json.loads(data)
+def to_checked_json(value: object) -> bytes:
+    """Return a JSON object with one more key, `digest`, that covers all the others."""
+    body = json.loads(to_json(value))
+    return to_json({**body, "digest": _digest_body(body)}).encode()
+
+
+def from_checked_json(data: bytes, kind: type[T]) -> T:
+    """Parse what `to_checked_json` wrote, or raise ValueError if it was altered."""
+    value, body = from_json(data, kind), json.loads(data)
     if body.pop("digest", None) != _digest_body(body):
         raise ValueError("its digest does not match")
-    return seal
+    return value
 
 
 def find_damage(folder: Path, seal: Seal) -> list[str]:

@@ -1,0 +1,36 @@
+"""Files that grow while a sandbox runs."""
+
+import os
+from pathlib import Path
+
+
+class Log:
+    """An unbuffered file, so that a killed launcher loses nothing that it was told.
+
+    Writing never raises, since it happens inside the runtime's own tasks. `fault` says if it failed.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.fault: str | None = None
+        self._name = path.name
+        self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+
+    def write(self, data: bytes) -> None:
+        """Append. After one failure nothing more is written, so that the file has no hole."""
+        try:
+            while data and self._descriptor is not None and not self.fault:
+                data = data[os.write(self._descriptor, data) :]
+        except OSError as error:
+            self._failed(error)
+
+    def close(self) -> None:
+        """Close the file, once. A network file system may report a full disk only now."""
+        descriptor, self._descriptor = self._descriptor, None
+        try:
+            if descriptor is not None:
+                os.close(descriptor)
+        except OSError as error:
+            self._failed(error)
+
+    def _failed(self, error: OSError) -> None:
+        self.fault = self.fault or f"{self._name} could not be written: {error.strerror}"
