@@ -1,0 +1,104 @@
+"""The plan for one command with no policy. Start-up matters here, so nothing imports pydantic."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from sandbox.errors import UsageError
+from sandbox.plan import system
+from sandbox.plan.cuts import Cut, Cuts, own_cuts
+from sandbox.plan.disk import Disk
+from sandbox.plan.model import WORKSPACE, Entry, Image, Limits, Plan
+from sandbox.plan.paths import guest_path, is_within, join, nearest, normalise, rebase
+from sandbox.plan.root import base_environment, build_root, hidden_paths
+from sandbox.plan.tools import find_tools
+from sandbox.plan.tree import Source
+
+StrPath = str | os.PathLike[str]
+
+_DEFAULT_LIMITS = Limits()
+_SYSTEM_PROPER = frozenset(
+    join(prefix, name)
+    for prefix in ("/", "/usr", "/usr/local")
+    for name in ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "etc")
+)
+
+
+def plan_command(
+    *,
+    cwd: StrPath,
+    read: Iterable[StrPath] = (),
+    write: Iterable[StrPath] = (),
+    hide: Iterable[str] = (),
+    tools: Iterable[StrPath] = (),
+    allow_hosts: Iterable[str] = (),
+    env: Mapping[str, str] | None = None,
+    limits: Limits = _DEFAULT_LIMITS,
+    image: Image | None = None,
+    exclude: Iterable[StrPath] = (),
+) -> Plan:
+    """Plan a sandbox that shows the system, the tools, and the paths to `read` and `write`.
+
+    A path inside `cwd` appears at the same relative path under the workspace, and any other at its
+    own absolute path. `SRC:DEST` names the destination. `hide` holds globs, anchored at `cwd`.
+    """
+    project, disk = os.path.realpath(cwd), Disk()
+    cuts = own_cuts(project, exclude)
+    for pattern in hide:
+        for path in hidden_paths(pattern, project, disk):
+            cuts.add(path, Cut(f"--hide {pattern}"))
+    visible = [
+        _source(os.fspath(path), os.path.abspath(cwd), cuts, writable=writable, has_image=image is not None)
+        for paths, writable in ((read, False), (write, True))
+        for path in paths
+    ]
+    system_cuts = cuts.copy()
+    # Someone who merely stands in /usr/lib still needs it.
+    if project != "/usr/local" and nearest(project, _SYSTEM_PROPER) is None:
+        system_cuts.add(project, Cut("the working folder is shown only by --read and --write", "default"))
+    named_tools = [(os.fspath(tool), f"--tool {os.fspath(tool)}") for tool in tools]
+    toolset = find_tools(named_tools, project, has_image=image is not None)
+    root = build_root(
+        project=project, visible=visible, tools=toolset, cuts=system_cuts, has_image=image is not None, disk=disk
+    )
+    return Plan(
+        fold="1",
+        project=project,
+        entries=root.entries,
+        absent=root.absent,
+        nodes=root.nodes,
+        image=image,
+        env={**base_environment(toolset), **(env or {})},
+        allow_hosts=tuple(allow_hosts),
+        limits=limits,
+    )
+
+
+def _source(text: str, cwd: str, cuts: Cuts, *, writable: bool, has_image: bool) -> Source:
+    rule = f"{'--write' if writable else '--read'} {text}"
+    name, destination = text, ""
+    if ":" in text and not os.path.lexists(_spelled(text, cwd)):
+        name, _, destination = text.rpartition(":")
+    spelled = _spelled(name, cwd)
+    if not name or not os.path.lexists(spelled):
+        raise UsageError(f"{rule}: {spelled} does not exist", "name a file or a folder, as PATH or as SRC:DEST")
+    real = os.path.realpath(spelled)
+    if not destination:
+        target = _default_destination(spelled, cwd)
+    elif destination.endswith("/") and not os.path.isdir(real):
+        target = guest_path(destination + os.path.basename(spelled), rule)
+    else:
+        target = guest_path(destination, rule)
+    target = target if has_image else system.through_top_links(target)
+    return Source(Entry(host_path=real, guest_path=target, kind="visible", rule=rule, writable=writable), real, cuts)
+
+
+def _spelled(name: str, cwd: str) -> str:
+    return os.path.join(cwd, os.path.expanduser(name))
+
+
+def _default_destination(spelled: str, cwd: str) -> str:
+    path = normalise(spelled)
+    for folder in (cwd, os.path.realpath(cwd)):
+        if is_within(path, folder):
+            return rebase(path, folder, WORKSPACE)
+    return path

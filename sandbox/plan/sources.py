@@ -1,0 +1,103 @@
+"""The files that a plan's visible entries show, and digests that tell when they have changed.
+
+Each function takes an optional `disk`. Pass the planner's to see the files as the plan saw them,
+at no further cost in walking.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import threading
+from collections.abc import Iterator
+
+from sandbox.evidence.codec import to_json
+from sandbox.plan.disk import Disk
+from sandbox.plan.model import Bind, Content, Folder, Link, Node, Plan
+from sandbox.plan.paths import join, nearest, rebase
+
+
+def visible_nodes(plan: Plan) -> Iterator[Node]:
+    """Yield the nodes that come from the visible entries and `files`, not the system or the tools."""
+    kinds = {entry.guest_path: entry.kind for entry in plan.entries} | dict.fromkeys(plan.generated, "visible")
+    for node in plan.nodes:
+        if (above := nearest(node.guest_path, kinds)) and kinds[above] == "visible":
+            yield node
+
+
+def visible_files(plan: Plan, disk: Disk | None = None) -> Iterator[tuple[str, Bind | Content]]:
+    """Yield each regular file that the visible entries and `files` show, with its guest path."""
+    disk = disk or Disk()
+    for node in visible_nodes(plan):
+        if isinstance(node, Bind) and node.is_folder:
+            for folder in disk.folders_within(node.host_path):
+                guest_folder = rebase(folder, node.host_path, node.guest_path)
+                for name, status in disk.stats(folder).items():
+                    if status.kind == "file":
+                        guest_path = join(guest_folder, name)
+                        yield guest_path, Bind(guest_path, join(folder, name), False, status.size_bytes)
+        elif isinstance(node, Bind | Content):
+            yield node.guest_path, node
+
+
+def fingerprint(plan: Plan, disk: Disk | None = None) -> str:
+    """Digest the stat data, ctime too, of what the visible entries mount. Without `disk`, read it afresh."""
+    if disk is None:
+        with _fresh_walks.join() as fresh:
+            return fingerprint(plan, fresh)
+    hasher = hashlib.sha256()
+    for node in visible_nodes(plan):
+        if isinstance(node, Bind | Content) and node.host_path:
+            below = disk.stamp(node.host_path, stable=False) if isinstance(node, Bind) and node.is_folder else ""
+            hasher.update(ascii((node.host_path, tuple(disk.stat(node.host_path) or ()), below)).encode())
+    return hasher.hexdigest()
+
+
+def digest(plan: Plan, disk: Disk | None = None) -> str:
+    """Digest a plan and the sizes and times of its inputs. It stays the same until one of them changes."""
+    disk = disk or Disk()
+    # What is absent, such as a folder of runs that has since appeared, makes no difference to the agent.
+    entries = tuple(entry for entry in plan.entries if entry.kind != "system")
+    described = dataclasses.replace(
+        plan,
+        nodes=(),
+        absent=(),
+        entries=tuple(dataclasses.replace(entry, rule="") for entry in entries),
+        answers=tuple(dataclasses.replace(answer, rule="") for answer in plan.answers),
+    )
+    hasher = hashlib.sha256(to_json(described, indent=None).encode())
+    for node in visible_nodes(plan):
+        hasher.update(ascii((node.guest_path, _stable_facts(node, disk))).encode())
+    return hasher.hexdigest()
+
+
+def _stable_facts(node: Node, disk: Disk) -> object:
+    match node:
+        case Folder():
+            return None
+        case Link():
+            return node.target
+        case Content():
+            return hashlib.sha256(node.data).hexdigest(), node.executable
+        case Bind(is_folder=True):
+            return disk.stamp(node.host_path, stable=True)
+    status = disk.stat(node.host_path)
+    return status and status.stable()
+
+
+class _FreshWalks:
+    """Lets callers share a walk, but only one that begins after each of them asked."""
+
+    def __init__(self) -> None:
+        self._walking = threading.Lock()
+        self._next = Disk()
+
+    @contextlib.contextmanager
+    def join(self) -> Iterator[Disk]:
+        disk = self._next
+        with self._walking:
+            if self._next is disk:
+                self._next = Disk()  # this one is about to be read, so later callers must not get it
+            yield disk
+
+
+_fresh_walks = _FreshWalks()

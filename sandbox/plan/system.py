@@ -1,0 +1,120 @@
+"""The system that every root starts from: the host's /usr, and the little of /etc that programs need."""
+
+import functools
+import os
+import stat
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from sandbox.plan.model import HOME, USER, Content, Link, agent_ids
+from sandbox.plan.paths import RESERVED, follow, is_within, join, nearest
+
+HOSTNAME = "sandbox"
+PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+RULE = "the system"
+
+_TOP = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# Nothing here holds an account, a key, a package mirror's address or the host's identity.
+_ETC = (
+    *("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates/extracted"),
+    *("pki/ca-trust/extracted", "pki/tls/cert.pem", "pki/tls/certs/ca-bundle.crt", "pki/tls/openssl.cnf"),
+    *("crypto-policies/back-ends", "localtime", "timezone", "locale.alias", "os-release", "debian_version"),
+    *("protocols", "services", "mime.types", "magic", "fonts", "terminfo", "inputrc", "papersize"),
+    *("matplotlibrc", "R", "maven/m2.conf", "maven/logging"),
+)
+_ETC_VERSIONED = ("python3.*", "java", "java-*", "ImageMagick-*", "ld-musl-*.path")
+_LINK_FARMS = ("/etc/alternatives", "/etc/ssl/certs")
+
+
+class System(NamedTuple):
+    """The host paths that make up the system, each shown at its own path."""
+
+    paths: tuple[str, ...]
+    """Real folders and files, and the links that lead to them."""
+    private_keys: tuple[str, ...]
+    """Files among the certificates that must be left out."""
+
+
+@functools.cache
+def host_system(top: str = "") -> System:
+    """Find the system's parts, once per process. Tests give another `top`."""
+    etc = f"{top}/etc"
+    versioned = [name for name in _names(etc) if any(fnmatchcase(name, pattern) for pattern in _ETC_VERSIONED)]
+    paths: dict[str, None] = {}
+    for path in (*(top + path for path in _TOP), *(join(etc, name) for name in (*_ETC, *versioned))):
+        if os.path.exists(path):
+            _add_with_hops(path, paths)
+    for farm in _LINK_FARMS:
+        for link in _links_leading_out(os.path.realpath(top + farm), f"{top}/usr/"):
+            if _is_public_file(link):
+                _add_with_hops(link, paths)
+    return System(tuple(paths), _private_keys(os.path.realpath(f"{etc}/ssl/certs")))
+
+
+def _names(folder: str) -> list[str]:
+    return sorted(os.listdir(folder)) if os.access(folder, os.R_OK | os.X_OK) else []
+
+
+def _add_with_hops(path: str, paths: dict[str, None]) -> None:
+    links, real = follow(path)
+    for hop in (*links, real):
+        if nearest(hop, paths) is None and nearest(hop, RESERVED) is None:
+            paths[hop] = None
+
+
+def _links_leading_out(folder: str, usr: str) -> list[str]:
+    links = []
+    for name in _names(folder):
+        try:
+            target = os.readlink(path := f"{folder}/{name}")
+        except OSError:
+            continue
+        if "/" in target and not target.startswith(usr):
+            links.append(path)
+    return links
+
+
+def _is_public_file(path: str) -> bool:
+    return os.path.isfile(path) and bool(os.stat(path).st_mode & stat.S_IROTH)
+
+
+def _private_keys(folder: str) -> tuple[str, ...]:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return ()
+    with os.scandir(folder) as entries:
+        files = [entry.path for entry in entries if entry.is_file(follow_symlinks=False)]
+    return tuple(path for path in sorted(files) if os.access(path, os.R_OK) and _holds_private_key(path))
+
+
+def _holds_private_key(path: str) -> bool:
+    with open(path, "rb") as file:
+        return b"PRIVATE KEY-----" in file.read()
+
+
+def through_top_links(guest_path: str) -> str:
+    """Rewrite a guest path such as /bin/x as /usr/bin/x, where the host's /bin is a link."""
+    top = next((top for top in _TOP if is_within(guest_path, top)), None)
+    return os.path.realpath(top) + guest_path[len(top) :] if top else guest_path
+
+
+def generated_nodes(*, has_image: bool) -> list[Content | Link]:
+    """Return the files that describe the sandbox in place of the host."""
+    uid, gid = agent_ids()
+    shell = "/bin/bash" if not has_image and os.path.exists("/bin/bash") else "/bin/sh"
+    files = {
+        "passwd": f"root:x:0:0:root:/root:/bin/false\n{USER}:x:{uid}:{gid}:{USER}:{HOME}:{shell}\n"
+        "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
+        "group": f"root:x:0:\n{USER}:x:{gid}:\nnogroup:x:65534:\n",
+        "hosts": f"127.0.0.1 localhost\n127.0.1.1 {HOSTNAME}\n::1 localhost ip6-localhost ip6-loopback\n",
+    }
+    links = []
+    if not has_image:
+        files |= {
+            "hostname": f"{HOSTNAME}\n",
+            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n",
+            # No name server is there. Naming one makes resolvers that insist on it fail at once.
+            "resolv.conf": "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n",
+        }
+        links = [Link("/etc/mtab", "../proc/self/mounts"), Link("/var/tmp", "../tmp")]  # noqa: S108 - the guest's own
+    return [*(Content(f"/etc/{name}", text.encode()) for name, text in files.items()), *links]

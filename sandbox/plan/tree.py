@@ -1,0 +1,257 @@
+"""Lay sources over one another, subtract the cuts, and give the fewest nodes that show the rest.
+
+A subtree that nothing touches is one Bind. A folder that loses, changes or gains an entry is
+rebuilt from its listing. A source replaces what an outer source has at its guest path, and
+folders with the same guest path merge, the later one winning where their names clash.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sandbox.errors import PolicyError
+from sandbox.plan.cuts import Cut, Cuts
+from sandbox.plan.disk import ABSENT_NAMES, Disk, Kind
+from sandbox.plan.model import PRIVATE_PATHS, Absence, Bind, Content, Entry, Folder, Link, Node, agent_ids
+from sandbox.plan.paths import (
+    RESERVED,
+    add_parents,
+    check_destination,
+    join,
+    nearest,
+    rebase,
+    relative,
+)
+
+
+class Source(NamedTuple):
+    """An entry to show. If its host path is a link, the link is what is shown."""
+
+    entry: Entry
+    named: str
+    """The real host path that the rule spelled out: the entry's own, or the folder before a wildcard."""
+    cuts: Cuts
+
+
+class Made(NamedTuple):
+    """A node that has no source on the host."""
+
+    node: Content | Link
+    rule: str
+
+
+class _Layer(NamedTuple):
+    source: Source
+    host_path: str
+    kind: Kind
+
+
+def compose(sources: Iterable[Source], made: Iterable[Made], disk: Disk) -> tuple[list[Node], list[Absence]]:
+    """Return the nodes of a root, parents first, and what was left out of it other than answers."""
+    composer = _Composer(disk)
+    for source in sorted(sources, key=lambda source: source.entry.guest_path.count("/")):
+        composer.add_source(source)
+    for item in made:
+        composer.add_made(item)
+    return composer.build()
+
+
+class _Composer:
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._layers: dict[str, list[_Layer]] = {}
+        self._made: dict[str, Made] = {}
+        self._rules: dict[str, str] = {}
+        """For each guest path that something is placed at or below, the first such rule."""
+        self._placed: dict[str, set[str]] = {}
+        """For each guest folder, the names in it that something is placed at or below."""
+        self._open = set(PRIVATE_PATHS)
+        """The guest folders that the runtime adds to, which therefore cannot be one Bind."""
+        for path in PRIVATE_PATHS:
+            add_parents(path, self._open)
+        self._nodes: list[Node] = []
+        self._absent: list[Absence] = []
+
+    def add_source(self, source: Source) -> None:
+        """Place a source. Outer ones must come first."""
+        entry = source.entry
+        check_destination(entry.guest_path, entry.rule)
+        kind = self._disk.kind(entry.host_path)
+        if kind is None:
+            self._absent.append(Absence(host_path=entry.host_path, guest_path=entry.guest_path, rule=_dangling(entry)))
+            return
+        layer = _Layer(source, entry.host_path, kind)
+        if cut := self._cut_on_the_way(layer):
+            self._leave_out(layer, entry.guest_path, cut)
+        elif not self._is_shown_already(layer):
+            layers = self._layers.setdefault(entry.guest_path, [])
+            layers[:] = [other for other in layers if other.host_path != layer.host_path]
+            _check_clash(layers, layer)
+            layers.append(layer)
+            self._place(entry.guest_path, entry.rule)
+
+    def add_made(self, made: Made) -> None:
+        """Place a generated node, over whatever a source has there."""
+        check_destination(made.node.guest_path, made.rule)
+        self._made[made.node.guest_path] = made
+        self._place(made.node.guest_path, made.rule)
+
+    def _place(self, guest_path: str, rule: str) -> None:
+        while guest_path != "/" and guest_path not in self._rules:
+            self._rules[guest_path] = rule
+            guest_path, name = os.path.split(guest_path)
+            self._placed.setdefault(guest_path, set()).add(name)
+
+    def _cut_on_the_way(self, layer: _Layer) -> Cut | None:
+        """Return what removes a path, or any folder between it and the one that its rule named."""
+        source, host_path, _ = layer
+        if cut := source.cuts.removing(host_path, source.named):
+            return cut
+        for name in relative(host_path, source.named).split("/"):
+            if name in ABSENT_NAMES:
+                return Cut(ABSENT_NAMES[name])
+        return self._cut_by_kind(layer)
+
+    def _cut_by_kind(self, layer: _Layer) -> Cut | None:
+        if layer.kind == "special":
+            return Cut("sockets, FIFOs and devices are never shown")
+        cuts = layer.source.cuts
+        if layer.kind == "link" and (answer := nearest(self._disk.real(layer.host_path), cuts.answers)):
+            # It would dangle, but it would name the answer, and make a suspect of whoever opened it.
+            return Cut(f"{cuts.at[answer].rule} (a link to the answer)")
+        return None
+
+    def _is_shown_already(self, layer: _Layer) -> bool:
+        """Tell whether an outer source shows just the same, so that its folders need no rebuilding."""
+        entry = layer.source.entry
+        above = nearest(entry.guest_path, self._layers)
+        if above is None or len(self._layers[above]) > 1:
+            return False
+        outer = self._layers[above][0].source
+        return (
+            rebase(entry.guest_path, above, outer.entry.host_path) == entry.host_path
+            and (entry.kind != "visible" or (outer.entry.kind == "visible" and outer.cuts is layer.source.cuts))
+            and (outer.entry.writable or not entry.writable)
+            and (above == entry.guest_path or entry.writable == outer.entry.writable)
+            and self._cut_on_the_way(layer._replace(source=outer)) is None
+        )
+
+    def _leave_out(self, layer: _Layer, guest_path: str, cut: Cut) -> None:
+        if cut.kind != "answer":
+            self._absent.append(Absence(host_path=layer.host_path, guest_path=guest_path, rule=cut.rule))
+
+    def build(self) -> tuple[list[Node], list[Absence]]:
+        """Walk the guest's tree from the top."""
+        pending: list[tuple[str, list[_Layer]]] = [("/", [])]
+        while pending:
+            guest_path, inherited = pending.pop()
+            layers = self._layers.get(guest_path, inherited)
+            if guest_path in self._made:
+                self._require_leaf(guest_path, self._made[guest_path].rule)
+                self._nodes.append(self._made[guest_path].node)
+            elif layers and layers[-1].kind != "folder":
+                self._require_leaf(guest_path, layers[-1].source.entry.rule)
+                self._nodes.append(self._leaf(guest_path, layers[-1]))
+            elif len(layers) == 1 and self._is_untouched(guest_path, layers[0]):
+                self._require_readable(layers[0])
+                self._nodes.append(Bind(guest_path, layers[0].host_path, is_folder=True))
+            else:
+                if layers:
+                    self._nodes.append(Folder(guest_path))
+                pending += sorted(self._children(guest_path, layers).items(), reverse=True)
+        return self._nodes, self._absent
+
+    def _require_leaf(self, guest_path: str, rule: str) -> None:
+        if guest_path in self._open:
+            raise PolicyError(f"{rule}: {guest_path} must stay a folder", "add the file's name to the destination")
+        if guest_path in self._placed:
+            inner = join(guest_path, min(self._placed[guest_path]))
+            raise PolicyError(
+                f"{self._rules[inner]}: {inner} cannot go below {guest_path}, which is a file or a link ({rule})",
+                "give one of them another destination",
+            )
+
+    def _leaf(self, guest_path: str, layer: _Layer) -> Node:
+        if layer.kind == "link":
+            return Link(guest_path, os.readlink(layer.host_path))
+        status = self._disk.stat(layer.host_path)
+        if status is None:
+            rule = layer.source.entry.rule
+            raise PolicyError(f"{rule}: {layer.host_path} went away while it was being read", "try again")
+        cut = layer.source.cuts.at.get(layer.host_path)
+        if cut and cut.data is not None:
+            return Content(guest_path, cut.data, bool(status.mode & 0o100), layer.host_path)
+        self._require_readable(layer)
+        return Bind(guest_path, layer.host_path, is_folder=False, size_bytes=status.size_bytes)
+
+    def _is_untouched(self, guest_path: str, layer: _Layer) -> bool:
+        source, host_path, _ = layer
+        if guest_path in self._open or guest_path in self._placed or host_path in source.cuts.parents:
+            return False
+        if source.entry.kind == "system":
+            return True  # /usr is far too large to walk at every start
+        if host_path == source.named and not self._agent_can_read(host_path):
+            return False  # a private folder that was named outright, such as one from mkdtemp
+        survey = self._disk.survey(host_path)
+        return survey.is_plain and survey.link_targets.isdisjoint(source.cuts.answers)
+
+    def _children(self, guest_folder: str, layers: list[_Layer]) -> dict[str, list[_Layer]]:
+        prefix = guest_folder.rstrip("/") + "/"
+        children: dict[str, list[_Layer]] = {prefix + name: [] for name in self._placed.get(guest_folder, ())}
+        for source, host_folder, _ in layers:
+            host_prefix = host_folder.rstrip("/") + "/"
+            for name, kind in self._disk.require_listing(host_folder, source.entry.rule).items():
+                guest_path, layer = prefix + name, _Layer(source, host_prefix + name, kind)
+                if guest_path in RESERVED:
+                    continue
+                if cut := self._cut_here(name, layer):
+                    self._leave_out(layer, guest_path, cut)
+                elif kind == "folder" and (under := children.get(guest_path)) and under[-1].kind == "folder":
+                    under.append(layer)
+                else:
+                    children[guest_path] = [layer]
+        return children
+
+    def _cut_here(self, name: str, layer: _Layer) -> Cut | None:
+        cut = layer.source.cuts.at.get(layer.host_path)
+        if cut and cut.data is None:
+            return cut
+        return Cut(ABSENT_NAMES[name]) if name in ABSENT_NAMES else self._cut_by_kind(layer)
+
+    def _agent_can_read(self, host_path: str) -> bool:
+        status = self._disk.stat(host_path)
+        return status is not None and self._disk.agent_can_read(host_path, status)
+
+    def _require_readable(self, layer: _Layer) -> None:
+        source, host_path, kind = layer
+        if source.entry.kind != "visible":
+            return
+        unreadable = host_path if not self._agent_can_read(host_path) else None
+        if unreadable is None and kind == "folder":
+            unreadable = self._disk.first_unreadable(host_path)
+        if unreadable:
+            raise unreadable_error(unreadable, source.entry.rule)
+
+
+def unreadable_error(host_path: str, rule: str) -> PolicyError:
+    """Return the error for a file that would be shown to an agent that cannot read it."""
+    return PolicyError(
+        f"{rule}: the agent (uid {agent_ids()[0]}) could not read {host_path}",
+        f"run `chmod -R a+rX {host_path}`, or hide it",
+    )
+
+
+def _dangling(entry: Entry) -> str:
+    return f"{entry.rule} (a link that leads nowhere)"
+
+
+def _check_clash(layers: list[_Layer], layer: _Layer) -> None:
+    entry = layer.source.entry
+    if layers and layers[-1].source.entry.kind != entry.kind:
+        layers.clear()
+    if layers and not layer.kind == layers[-1].kind == "folder":
+        other = layers[-1].source.entry
+        raise PolicyError(
+            f"{entry.rule}: {entry.host_path} and {other.host_path} ({other.rule}) both go to {entry.guest_path}",
+            "give each its own destination, or end the destination with / to make it a folder",
+        )
