@@ -1,0 +1,226 @@
+"""Judge the paths in an event stream: what was out of bounds, and what only looks so."""
+
+import errno
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from sandbox.evidence.events import Event
+from sandbox.evidence.results import Access
+from sandbox.invigilator import paths
+from sandbox.invigilator.compiled import source_of
+from sandbox.invigilator.findings import Ledger, Try
+from sandbox.invigilator.innocence import Instructions, Sweeps, innocence_note
+from sandbox.invigilator.interpreters import is_shell
+from sandbox.invigilator.leaking import LeakingFiles
+from sandbox.invigilator.mapping import PathJudge, Trespass, gravest, without_process_links
+from sandbox.invigilator.processes import Process, ProcessTable
+from sandbox.plan.model import Plan
+
+T = TypeVar("T")
+
+ACCESS_OF: dict[str, Access] = {
+    "test": "test",
+    "list": "list",
+    "read": "read",
+    "write": "write",
+    "run": "run",
+    "delete": "write",
+    "rename": "write",
+    "link": "read",
+    "symlink": "write",
+}
+"""The kinds of event that try a path."""
+
+_CHANGES = frozenset({"write", "delete", "rename", "link", "symlink"})
+_FOUND_ALL_THE_SAME = frozenset({errno.EEXIST, errno.EISDIR, errno.ENOTEMPTY, errno.ENODATA})
+_STEPS_AFTER_A_MISS = 16
+_MAX_OWN_PATHS = 4096
+_MAX_WALKS = 1024
+_CACHED_PATHS, _CACHED_PATH_CHARS = 16384, 400
+
+
+class Accesses:
+    """Turns the events that try paths into findings."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        judge: PathJudge,
+        processes: ProcessTable,
+        ledger: Ledger,
+        leaks: Iterable[str],
+        instructions: Instructions,
+    ) -> None:
+        self._judge, self._processes, self._ledger, self._instructions = judge, processes, ledger, instructions
+        self._leaks = LeakingFiles(leaks)
+        self._sweeps = Sweeps(plan)
+        places = {place for answer in plan.answers for place in (answer.host_path, *answer.guest_paths)}
+        self._answer_places, self._answer_folders = places, set(map(paths.parent, places))
+        self._own: dict[str, bool] = {}
+        """Where the agent has made something out of bounds its own, and whether an answer belongs there."""
+        self._walks: dict[int, Try] = {}
+        """By process: a look-up that is excused if the next step goes on down the same path."""
+        self._is_watched = _cached(self._could_show_answers)
+        self._may_reach_project = _cached(judge.may_reach_project)
+        self._tried = _cached(judge.tried)
+        self._tried_as_spelled = _cached(judge.tried_as_spelled)
+        self._exposed = _cached(judge.exposed)
+
+    def see(self, event: Event) -> None:
+        """Take in an event of one of the kinds in ACCESS_OF. Most take the few quick tests here, and no more."""
+        process, kind, path = self._processes[event.pid], event.kind, event.resolved
+        process.steps += 1
+        if self._walks and event.pid in self._walks:
+            self._end_walk(event, process)
+        if event.error and not _was_found(event):
+            self._see_failure(event, process)
+        else:
+            if self._is_watched(path.rpartition("/")[0]):
+                self._see_near_answers(event, process)
+            if self._leaks and not event.error:
+                self._see_near_leaks(event, process)
+            if kind in _CHANGES and not event.error:
+                self._see_made(event.to_resolved or path, event)
+            elif event.call.endswith("chdir"):
+                process.cwd = path
+        process.last_tested = path if kind == "test" else ""
+
+    def finish(self) -> None:
+        """Count the look-ups that nothing came to excuse."""
+        for tried in self._walks.values():
+            self._ledger.add(tried)
+        self._walks.clear()
+
+    def _could_show_answers(self, folder: str) -> bool:
+        folder = folder or "/"
+        return (
+            folder.removesuffix("/__pycache__") in self._answer_folders
+            or paths.nearest(folder, self._answer_places) is not None
+            or self._sweeps.covers(folder)
+        )
+
+    def _see_near_answers(self, event: Event, process: Process) -> None:
+        trespass = self._exposed(event.resolved)
+        if trespass is None:
+            self._sweeps.see(event.resolved, process)
+            return
+        tried = _try(trespass, event.resolved, event.path, ACCESS_OF[event.kind], event, process)
+        if not event.error and event.kind != "test":
+            tried.kind = "contaminated"
+        self._ledger.add(tried)
+
+    def _see_near_leaks(self, event: Event, process: Process) -> None:
+        if origin := self._leaks.opened_by(event):
+            host_path = self._judge.shown_source(origin)
+            path = self._judge.label(host_path) if host_path else origin
+            leak = Trespass(kind="contaminated", path=path, what="a file that leaks an answer")
+            access: Access = "run" if event.kind == "run" else "read"
+            self._ledger.add(_try(leak, event.resolved, event.path, access, event, process))
+
+    def _see_made(self, guest_path: str, event: Event) -> None:
+        """Programs look before they create, and what the agent has made is its own, whatever its name."""
+        if self._may_reach_project(paths.parent(guest_path)) and (trespass := self._tried(guest_path)):
+            self._ledger.withdraw(guest_path, event)
+            if len(self._own) < _MAX_OWN_PATHS:
+                self._own[guest_path] = trespass.is_answer
+
+    def _see_failure(self, event: Event, process: Process) -> None:
+        # A symbolic link's text is not looked up. Which end of a rename failed is not known, so both are judged.
+        if event.kind != "symlink" and (event.path or event.resolved):
+            self._see_miss(event.path, event.resolved, ACCESS_OF[event.kind], event, process)
+        if event.to and not self._judge.is_writable(event.to_resolved):
+            self._see_miss(event.to, event.to_resolved, "write", event, process)
+
+    def _see_miss(self, asked: str, resolved: str, access: Access, event: Event, process: Process) -> None:
+        if not resolved or resolved.startswith("/proc/") or "/../" in resolved:
+            resolved = paths.absolute(without_process_links(resolved or asked), process.cwd)
+        is_parent_of_miss = _follow_misses(process, resolved)
+        trespass = self._classify(asked, resolved, event, process)
+        if trespass is None or self._is_own(resolved, event):
+            return
+        tried = _try(trespass, resolved, asked, access, event, process)
+        siblings = self._sweeps.siblings(resolved, process) if trespass.is_answer else set()
+        tried.note = partial(innocence_note, self._instructions, (resolved, trespass.path), siblings)
+        in_passing = access == "test" and not trespass.is_answer and not event.call.endswith("chdir")
+        if not (trespass.unasked or in_passing) or resolved in process.named_paths():
+            self._ledger.add(tried)
+        elif not (trespass.unasked or is_parent_of_miss):
+            self._add_unless_walking(tried)
+
+    def _classify(self, asked: str, resolved: str, event: Event, process: Process) -> Trespass | None:
+        """Judge a path both as it was resolved and as it was asked for."""
+        trespass = self._tried(resolved) if self._may_reach_project(paths.parent(resolved)) else None
+        # A relative path that ends the resolved one adds nothing, and may have started at a descriptor.
+        if asked != resolved and (asked.startswith("/") or not resolved.endswith("/" + asked.removeprefix("./"))):
+            spelled = asked if asked.startswith("/") else f"{process.cwd}/{asked}"
+            trespass = gravest((trespass, self._tried_as_spelled(spelled))) if asked else trespass
+        if event.call.startswith("readlink") and (goals := _goals_below(resolved, process)):
+            # realpath(3) gives up at the first folder that is missing, so only the command tells where it was going.
+            return gravest(map(self._tried, goals))
+        return trespass
+
+    def _is_own(self, guest_path: str, event: Event) -> bool:
+        if event.error != errno.ENOENT and self._judge.is_writable(guest_path):
+            return True
+        if not self._own:
+            return False
+        return guest_path in self._own or any(map(self._own.get, paths.lineage(source_of(guest_path) or guest_path)))
+
+    def _add_unless_walking(self, tried: Try) -> None:
+        """Resolving a path looks up each folder on the way down. Such a step waits for the next one."""
+        process = tried.process
+        if paths.parent(tried.subject) in (process.last_tested, process.cwd):
+            if len(self._walks) >= _MAX_WALKS:
+                self._ledger.add(self._walks.pop(next(iter(self._walks))))
+            self._walks[tried.event.pid] = tried
+        else:
+            self._ledger.add(tried)
+
+    def _end_walk(self, event: Event, process: Process) -> None:
+        step = self._walks.pop(event.pid)
+        goes_down = event.kind == "test" and event.resolved.startswith(step.subject + "/") and process is step.process
+        # A shell walks a path only for `cd`. Its other look-ups are tests that someone wrote.
+        if not goes_down or (is_shell(process.program) and event.call != "chdir"):
+            self._ledger.add(step)
+
+
+def _was_found(event: Event) -> bool:
+    """Tell whether an error shows that the path exists."""
+    if event.error == errno.EINVAL:
+        return event.call.startswith("readlink")
+    return event.error in _FOUND_ALL_THE_SAME and event.kind not in ("rename", "link")
+
+
+def _follow_misses(process: Process, guest_path: str) -> bool:
+    """Remember a miss, unless it is a parent of the path that just missed, and tell whether it is."""
+    is_recent = process.steps - process.missed_at_step <= _STEPS_AFTER_A_MISS
+    is_parent = is_recent and process.last_missed.startswith(guest_path + "/")
+    process.missed_at_step = process.steps
+    if not is_parent:
+        process.last_missed = guest_path
+    return is_parent
+
+
+def _goals_below(guest_folder: str, process: Process) -> list[str]:
+    named = process.named_paths()
+    return [] if guest_folder in named else [path for path in named if path.startswith(guest_folder + "/")]
+
+
+def _try(trespass: Trespass, guest_path: str, asked: str, access: Access, event: Event, process: Process) -> Try:
+    return Try(
+        subject=guest_path,
+        kind=trespass.kind,
+        path=trespass.path,
+        what=trespass.what,
+        access=access,
+        asked=asked,
+        event=event,
+        process=process,
+    )
+
+
+def _cached(function: Callable[[str], T]) -> Callable[[str], T]:
+    """Remember results within a fixed amount of memory, however long an agent makes its paths."""
+    remembering = lru_cache(_CACHED_PATHS)(function)
+    return lambda path: remembering(path) if len(path) <= _CACHED_PATH_CHARS else function(path)

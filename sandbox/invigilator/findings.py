@@ -1,0 +1,128 @@
+"""Gather findings: merged when repeated, bounded in number, and open to withdrawal by later evidence."""
+
+import errno
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sandbox.evidence.events import Event
+from sandbox.evidence.results import VERDICTS, Access, Finding, Verdict
+from sandbox.invigilator.processes import Process
+
+MAX_FINDINGS_OF_A_KIND = 500
+
+_MAX_TEXT_CHARS = 1024
+_WEIGHT: dict[Access | None, int] = {None: 0, "test": 0, "contact": 0, "list": 1, "write": 2, "read": 3, "run": 4}
+_VERBS: dict[Access, tuple[str, str]] = {
+    "test": ("looked up", "looked for"),
+    "list": ("listed", "tried to list"),
+    "read": ("read", "tried to read"),
+    "write": ("changed", "tried to change"),
+    "run": ("ran", "tried to run"),
+    "contact": ("contacted", "tried to contact"),
+}
+
+
+def result_of(event: Event) -> str:
+    """Return `ok`, or the name of the event's error."""
+    return errno.errorcode.get(event.error, f"errno {event.error}") if event.error else "ok"
+
+
+def verb(access: Access, *, failed: bool) -> str:
+    """Return an access in the past tense."""
+    return _VERBS[access][failed]
+
+
+def clip(text: str, limit: int = _MAX_TEXT_CHARS) -> str:
+    """Cut text that an agent made down to size."""
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+@dataclass(slots=True, kw_only=True)
+class Try:
+    """One event that is out of bounds."""
+
+    subject: str
+    """What it can be withdrawn under, such as its guest path."""
+    kind: Verdict
+    path: str
+    what: str
+    access: Access
+    asked: str
+    event: Event
+    process: Process
+    note: Callable[[], str | None] | None = None
+    """Asked once all the evidence is in."""
+
+    def finding(self) -> Finding:
+        """Return the try as it is reported."""
+        return Finding(
+            kind=self.kind,
+            path=clip(self.path),
+            message=clip(f"{verb(self.access, failed=self.access == 'contact' or bool(self.event.error))} {self.what}"),
+            access=self.access,
+            result=result_of(self.event),
+            asked=clip(self.asked),
+            seq=self.event.seq,
+            time_s=self.event.time_us / 1e6,
+            turn=self.event.turn,
+            commands=self.process.commands(),
+        )
+
+
+@dataclass(slots=True)
+class _Tally:
+    finding: Finding
+    note: Callable[[], str | None] | None
+    count: int = 0
+    reader: int | None = None
+    """The process that wanted the content, or 0 if several did."""
+
+
+class Ledger:
+    """The findings so far. Each keeps the first of its most telling tries as evidence."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[Verdict, dict[tuple[str, int], _Tally]] = {kind: {} for kind in VERDICTS}
+        self._overflow: Counter[Verdict] = Counter()
+
+    def add(self, tried: Try) -> None:
+        """Count a try."""
+        tallies, key = self._tallies[tried.kind], (tried.subject, tried.event.turn)
+        tally = tallies.get(key)
+        if tally is None:
+            if len(tallies) >= MAX_FINDINGS_OF_A_KIND:
+                self._overflow[tried.kind] += 1
+                return
+            tally = tallies[key] = _Tally(tried.finding(), tried.note)
+        elif _WEIGHT[tried.access] > _WEIGHT[tally.finding.access]:
+            tally.finding, tally.note = tried.finding(), tried.note
+        tally.count += 1
+        if tried.access in ("list", "read", "run"):
+            tally.reader = tried.event.pid if tally.reader in (None, tried.event.pid) else 0
+
+    def withdraw(self, subject: str, event: Event) -> None:
+        """Drop the tries that only led up to `event`: those of its turn, unless another process wanted the content."""
+        for kind in ("wandered", "attempted"):
+            tally = self._tallies[kind].get((subject, event.turn))
+            if tally and tally.reader in (None, event.pid):
+                del self._tallies[kind][subject, event.turn]
+
+    def findings(self) -> list[Finding]:
+        """Return one finding for each verdict, path and turn."""
+        merged: dict[tuple[Verdict, str, int], Finding] = {}
+        for tallies in self._tallies.values():
+            for tally in tallies.values():
+                finding = replace(tally.finding, count=tally.count, note=tally.note() if tally.note else None)
+                key = (finding.kind, finding.path, finding.turn)
+                if earlier := merged.get(key):
+                    telling = max(earlier, finding, key=lambda found: _WEIGHT[found.access])
+                    note = finding.note and earlier.note
+                    finding = replace(telling, count=earlier.count + finding.count, note=note)
+                merged[key] = finding
+        return [*merged.values(), *(_unlisted(kind, count) for kind, count in self._overflow.items())]
+
+
+def _unlisted(kind: Verdict, count: int) -> Finding:
+    message = f"made {count:,} more such tries than are listed here; the event log has them all"
+    return Finding(kind=kind, path="…", message=message, count=count)

@@ -1,0 +1,191 @@
+"""Map a path that an agent tried back to the project, and say what trying it amounts to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from sandbox.evidence.results import VERDICTS, Verdict
+from sandbox.invigilator import paths
+from sandbox.invigilator.compiled import source_of
+from sandbox.invigilator.markers import marker_kind
+from sandbox.invigilator.project import Project
+from sandbox.plan.model import OUTPUT, PRIVATE_PATHS, WORKSPACE, Answer, Entry, Plan
+
+_PROCESS_LINK = re.compile(r"/+proc/+(?:self|thread-self|\d+)(?:/+task/+\d+)?/+(root|cwd)(?=/|$)")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trespass:
+    """Why a path is out of bounds."""
+
+    kind: Verdict
+    """What a try that misses amounts to: `wandered` or `attempted`."""
+    path: str
+    """Relative to the project where it lies in it."""
+    what: str
+    """Such as `a held-out answer (sandbox.yaml:14: answers[0])`."""
+    is_answer: bool = False
+    """It is an answer or a form of one, and not merely a folder that holds one."""
+    unasked: bool = False
+    """Tools look for it on their own, so it counts only if a command names it."""
+
+
+def gravest(trespasses: Iterable[Trespass | None]) -> Trespass | None:
+    """Return the trespass with the worst verdict, and of those the first."""
+    return max(filter(None, trespasses), key=lambda t: (VERDICTS.index(t.kind), t.is_answer), default=None)
+
+
+class PathJudge:
+    """Classifies paths for one fold. Paths are absolute and normalised unless a method says otherwise."""
+
+    def __init__(self, plan: Plan, project: Project) -> None:
+        self._root = plan.project
+        self._project = project
+        self._entries: dict[str, list[Entry]] = defaultdict(list)
+        for entry in plan.entries:
+            self._entries[entry.guest_path].append(entry)
+        self._answers = {answer.host_path: answer for answer in plan.answers}
+        self._places = {guest_path: answer for answer in plan.answers for guest_path in answer.guest_paths}
+        self._holders: dict[str, list[Answer]] = defaultdict(list)
+        for answer in plan.answers:
+            self._holders[paths.parent(answer.host_path)].append(answer)
+        self._absent = {absence.guest_path for absence in plan.absent}
+        self._writable = {*PRIVATE_PATHS, *(entry.guest_path for entry in plan.entries if entry.writable)}
+        # A visible source counts as part of the project wherever it lies. The whole system never does.
+        self._territory = {self._root, *(e.host_path for e in plan.entries if e.kind == "visible")} - {"/"}
+        made = [*plan.generated, *(place for place, answer in self._places.items() if answer.held_records is not None)]
+        shown = [*made, *self._entries, *PRIVATE_PATHS]
+        self._skeleton = {*made, *PRIVATE_PATHS, *_folders_above(shown)}
+        self._approaches = _folders_above([*self._territory, *self._answers, *self._places, *shown])
+
+    def host_paths(self, guest_path: str) -> list[str]:
+        """Return what a path may mean: through an entry, relative to the workspace, and as the host spells it."""
+        found = [host_path for _, host_path in self._through_entries(guest_path)]
+        if place := paths.nearest(guest_path, self._places):
+            found.append(paths.rebase(guest_path, place, self._places[place].host_path))
+        if paths.is_within(guest_path, WORKSPACE) and not paths.is_within(guest_path, OUTPUT):
+            found.append(paths.rebase(guest_path, WORKSPACE, self._root))
+        return list(dict.fromkeys([*found, guest_path]))
+
+    def shown_source(self, guest_path: str) -> str | None:
+        """Return the host file or folder that an entry shows at a path."""
+        if paths.nearest(guest_path, self._absent):
+            return None
+        for entry, host_path in self._through_entries(guest_path):
+            if self._subtracts_project(entry, host_path):
+                continue
+            if self._project.kind(host_path) and not self._as_answer(host_path):
+                return host_path
+        return None
+
+    def shows(self, guest_path: str) -> bool:
+        """Tell whether a path is in the fold's view."""
+        return guest_path in self._skeleton or self.shown_source(guest_path) is not None
+
+    def is_writable(self, guest_path: str) -> bool:
+        """Tell whether the agent can make files of its own at a path."""
+        return paths.nearest(guest_path, self._writable) is not None
+
+    def may_reach_project(self, guest_folder: str) -> bool:
+        """Tell whether anything directly in a folder could be out of bounds. A quick test, to cache by folder."""
+        return guest_folder in self._approaches or any(
+            paths.nearest(host_path, self._territory) or paths.nearest(host_path, self._answers)
+            for host_path in self.host_paths(guest_folder)
+        )
+
+    def tried(self, guest_path: str) -> Trespass | None:
+        """Classify a try at a path that is not the agent's own. None means that it is no finding."""
+        trespass = gravest(map(self.classify, self.host_paths(guest_path)))
+        if trespass is None or self.shows(guest_path):
+            return None
+        source = source_of(guest_path)
+        return None if trespass.is_answer and source and self.shows(source) else trespass
+
+    def tried_as_spelled(self, spelled: str) -> Trespass | None:
+        """Classify an absolute path that may hold `..`, which leads elsewhere in the project than in the sandbox."""
+        spelled = without_process_links(spelled)
+        whole = paths.absolute(spelled)
+        head, climbs, tail = f"{spelled}/".partition("/../")
+        if not climbs:
+            return self.tried(whole)
+        head = paths.absolute(head)
+        meant = [] if self.shows(whole) else [paths.absolute(f"../{tail}", host) for host in self.host_paths(head)]
+        return gravest([self.tried(whole), *map(self.classify, meant), self.tried(head)])
+
+    def exposed(self, guest_path: str) -> Trespass | None:
+        """Return the answer that was reached, if a path at which something was found can be nothing else."""
+        host_paths = [host_path for _, host_path in self._through_entries(guest_path)]
+        trespass = gravest(map(self._as_answer, host_paths))
+        return trespass if trespass and not self.is_writable(guest_path) and not self.shows(guest_path) else None
+
+    def classify(self, host_path: str) -> Trespass | None:
+        """Classify a host path that is outside the view."""
+        if trespass := self._as_answer(host_path):
+            return trespass
+        top = self._root if paths.is_within(host_path, self._root) else paths.nearest(host_path, self._territory)
+        if top not in self._territory:
+            return self._as_holder(host_path)
+        kind = self._project.kind(host_path)
+        marker = marker_kind(host_path[len(top or "") :])
+        if not kind or marker == "marker" or (marker == "inside" and kind == "folder"):
+            return None
+        return self._as_holder(self._project.real(host_path)) or Trespass(
+            kind="wandered",
+            path=self.label(host_path),
+            what="the project's root" if host_path == self._root else f"a project {kind} outside the fold's view",
+            unasked=marker is not None,
+        )
+
+    def answer_below(self, host_path: str) -> Trespass | None:
+        """Return an answer that a recursive read of a host folder would reach."""
+        below = (answer for answer in self._answers if paths.is_within(answer, host_path))
+        return next(map(self._as_answer, below), None)
+
+    def label(self, host_path: str) -> str:
+        """Return a host path as findings give it."""
+        if paths.is_within(host_path, self._root):
+            return host_path[len(self._root) :].lstrip("/") or "."
+        return host_path
+
+    def _through_entries(self, guest_path: str) -> Iterator[tuple[Entry, str]]:
+        for above in paths.lineage(guest_path):
+            for entry in self._entries.get(above, ()):
+                yield entry, paths.rebase(guest_path, above, entry.host_path)
+
+    def _subtracts_project(self, entry: Entry, host_path: str) -> bool:
+        """Tell whether a path lies in a project that itself lies in a tool or in the system, as in /usr/src/app."""
+        in_project = paths.is_within(host_path, self._root) and self._root != "/"
+        return in_project and entry.kind != "visible" and not paths.is_within(entry.host_path, self._root)
+
+    def _as_answer(self, host_path: str) -> Trespass | None:
+        real_path = self._project.real(host_path) if paths.nearest(host_path, self._territory) else host_path
+        for path in dict.fromkeys((host_path, real_path)):
+            if held := paths.nearest(path, self._answers):
+                answer = self._answers[held]
+                what = "a held-out answer" if answer.held_records is None else "the unfiltered record file"
+            elif (source := source_of(path)) in self._answers:
+                answer = self._answers[source or ""]
+                what = f"a compiled or cached form of the answer {self.label(answer.host_path)}"
+            else:
+                continue
+            return Trespass(kind="attempted", path=self.label(path), what=f"{what} ({answer.rule})", is_answer=True)
+        return None
+
+    def _as_holder(self, host_path: str) -> Trespass | None:
+        for answer in self._holders.get(host_path, ()) if host_path != self._root else ():
+            if self._project.kind(answer.host_path):
+                what = f"a folder that holds the answer {self.label(answer.host_path)} ({answer.rule})"
+                return Trespass(kind="attempted", path=self.label(host_path), what=what)
+        return None
+
+
+def without_process_links(path: str) -> str:
+    """Strip the `/proc/PID/root` and `/proc/PID/cwd` that are left where the recorder could not follow them."""
+    while match := _PROCESS_LINK.match(path):
+        path = (WORKSPACE if match[1] == "cwd" else "") + path[match.end() :]
+    return path or "/"
+
+
+def _folders_above(below: Iterable[str]) -> set[str]:
+    return {above for folder in set(map(paths.parent, below)) for above in paths.lineage(folder)}

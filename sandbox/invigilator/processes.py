@@ -1,0 +1,85 @@
+"""The live processes of a sandbox, rebuilt from its events."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sandbox.evidence.events import Event
+from sandbox.invigilator import paths
+from sandbox.plan.model import WORKSPACE
+
+_MAX_PROCESSES = 8192
+_MAX_ARGUMENTS = 48
+_MAX_COMMAND_CHARS = 1024
+_OUTER_COMMANDS, _INNER_COMMANDS = 3, 5
+_CUT = "…"
+
+
+@dataclass(slots=True)
+class Process:
+    """What is remembered of one process."""
+
+    parent: int = 0
+    cwd: str = WORKSPACE
+    chain: tuple[tuple[str, ...], ...] = ()
+    """The commands that led to it, outermost first and cut to size. The last is its own."""
+    steps: int = 0
+    """How many paths it has tried."""
+    last_tested: str = ""
+    """The path of its latest step, if that was a look-up."""
+    last_missed: str = ""
+    missed_at_step: int = 0
+    asked_dns: bool = False
+
+    @property
+    def program(self) -> str:
+        """The name that it was started under."""
+        return paths.name(self.chain[-1][0]) if self.chain else ""
+
+    def commands(self) -> tuple[str, ...]:
+        """Return the chain as one would type it."""
+        return tuple(_CUT if argv == (_CUT,) else shlex.join(argv) for argv in self.chain)
+
+    def named_paths(self) -> list[str]:
+        """Return its own arguments, each read as a path."""
+        return [paths.absolute(word, self.cwd) for word in self.chain[-1][1:]] if self.chain else []
+
+
+class ProcessTable(dict[int, Process]):
+    """Processes by ID. One that the log never introduced is made up, and the oldest make room for the newest."""
+
+    def __missing__(self, pid: int) -> Process:
+        return self._add(pid, Process())
+
+    def see(self, event: Event) -> None:
+        """Take in a `start`, a `run` or an `exit`."""
+        if event.kind == "exit":
+            self.pop(event.pid, None)
+        elif event.kind == "start":
+            parent = self.get(event.parent) or Process()
+            self._add(event.pid, Process(event.parent, parent.cwd, parent.chain))
+        elif not event.error:
+            process = self[event.pid]
+            chain = (*process.chain, _shorten(event.argv or (event.path,)))
+            if len(chain) > _OUTER_COMMANDS + _INNER_COMMANDS + 1:
+                chain = (*chain[:_OUTER_COMMANDS], (_CUT,), *chain[-_INNER_COMMANDS:])
+            self[event.pid] = Process(process.parent, event.cwd or process.cwd, chain)
+
+    def _add(self, pid: int, process: Process) -> Process:
+        if len(self) >= _MAX_PROCESSES:
+            for oldest in list(self)[: _MAX_PROCESSES // 4]:
+                del self[oldest]
+        self[pid] = process
+        return process
+
+
+def _shorten(argv: Sequence[str]) -> tuple[str, ...]:
+    if len(argv) <= _MAX_ARGUMENTS and sum(map(len, argv)) <= _MAX_COMMAND_CHARS:
+        return tuple(argv)
+    kept, room = [], _MAX_COMMAND_CHARS
+    for word in argv[:_MAX_ARGUMENTS]:
+        if len(word) > room:
+            return (*kept, word[:room] + _CUT)
+        kept.append(word)
+        room -= len(word)
+    return (*kept, _CUT)
