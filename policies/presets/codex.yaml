@@ -1,0 +1,42 @@
+# Codex, with OPENAI_API_KEY.
+version: 1
+tools: [codex]
+agent:
+  # Codex takes its base URL only from its configuration, and the gateway's port is not known until the sandbox starts.
+  command:
+    - sh
+    - -c
+    - &codex exec codex --config "model_providers.gateway.base_url=$OPENAI_BASE_URL" exec --skip-git-repo-check "$@"
+    - codex
+    - "{model_args}"
+    - --
+    - "{prompt}"
+  continue_command: [sh, -c, *codex, codex, "{model_args}", resume, --last, --, "{prompt}"]
+  model_args: [--model, "{model}"]
+  transcript: ~/.codex/sessions
+secrets:
+  OPENAI_API_KEY:
+    upstream: https://api.openai.com/v1
+    upstream_env: OPENAI_BASE_URL
+    url_env: OPENAI_BASE_URL
+files:
+  ~/.codex/config.toml: |
+    model_provider = "gateway"
+    approval_policy = "never"
+    sandbox_mode = "danger-full-access"
+    web_search = "disabled"
+    check_for_update_on_startup = false
+
+    [model_providers.gateway]
+    name = "OpenAI"
+    env_key = "OPENAI_API_KEY"
+    wire_api = "responses"
+
+    [analytics]
+    enabled = false
+
+    [feedback]
+    enabled = false
+
+    [features]
+    memories = false

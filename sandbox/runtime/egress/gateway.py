@@ -1,0 +1,190 @@
+"""The gateway: a loopback stand-in for one API, which adds the real key on the way out."""
+
+import errno
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from http import HTTPStatus
+from urllib.parse import unquote, urlsplit
+
+import anyio
+import h11
+
+from sandbox.errors import UsageError
+from sandbox.evidence.results import Tokens
+from sandbox.plan.model import Secret
+from sandbox.runtime.egress.addresses import parse_destination
+from sandbox.runtime.egress.dialing import DEFAULT_PORTS, Dialer, Route
+from sandbox.runtime.egress.serving import Log
+from sandbox.runtime.egress.usage import TokenMeter, add_tokens
+from sandbox.runtime.egress.web_tools import read_json, web_endpoint, web_tool
+from sandbox.runtime.egress.wire import (
+    Headers,
+    Peer,
+    RequestError,
+    end_to_end,
+    forbidden,
+    header,
+    malformed,
+    relay_reply,
+    send_request,
+    unreachable,
+)
+from sandbox.runtime.secrets import Redactor
+
+MAX_BODY_BYTES = 32 << 20
+
+_BODIES_AT_ONCE = 8
+_METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
+_PATH = re.compile(r"(/[\w~.:@,=+!$&'()*-]+)*/?")
+# Credentials of the agent's own, what would steer the request, and what would hide a key from the redactor.
+_REPLACED_HEADERS = frozenset(
+    b"authorization x-api-key api-key cookie content-length accept-encoding range forwarded x-forwarded-host"
+    b" x-host x-original-url x-rewrite-url x-http-method-override".split()
+)
+
+
+def placeholder(secret: Secret) -> str:
+    """Return what the agent gets in place of a key."""
+    return f"sandbox-{secret.name}-placeholder"
+
+
+class Gateway:
+    """Serves the secrets that share one base URL. The agent's request never chooses the host."""
+
+    def __init__(self, secrets: Sequence[Secret], values: Mapping[str, str], dialer: Dialer, log: Log) -> None:
+        upstream = secrets[0].upstream or ""
+        try:
+            url = urlsplit(upstream)
+            self._destination = parse_destination(url.netloc, DEFAULT_PORTS[url.scheme])
+        except (KeyError, ValueError):
+            raise UsageError(
+                f"the upstream of {secrets[0].name} is not a base URL", "give it as https://HOST[:PORT][/PATH]"
+            ) from None
+        if any(secret.upstream != upstream for secret in secrets):
+            raise UsageError(f"secrets that share {secrets[0].url_env} name different upstreams", "give each its own")
+        self.base_path = url.path.rstrip("/")
+        self.tokens = Tokens()
+        self._scheme = url.scheme
+        self._secrets = secrets
+        self._values = values
+        self._web_tools = all(secret.web_tools for secret in secrets)
+        self._redactor = Redactor(values)
+        self._dialer = dialer
+        self._log = log
+        self._room = anyio.Semaphore(_BODIES_AT_ONCE)
+
+    async def handle(self, client: Peer, request: h11.Request) -> None:
+        """Carry out one request, or raise RequestError."""
+        path = request.target.decode("latin-1").partition("?")[0]
+        async with AsyncExitStack() as stack:
+            route = await self._send(client, request, path, stack)
+            reply = _Reply(self._redactor)
+            try:
+                await relay_reply(route.server, client, reply)
+            finally:
+                if request.method == b"POST" and reply.meter:
+                    self.tokens = add_tokens(self.tokens, reply.meter.total())
+
+    async def _send(self, client: Peer, request: h11.Request, path: str, stack: AsyncExitStack) -> Route:
+        async with self._room:
+            async with self._log.attempt(self._destination, f"{request.method.decode()} {path}"):
+                self._check_head(request, unquote(path))
+                body = await _read_body(client)
+                if not self._web_tools:
+                    await anyio.to_thread.run_sync(_check_for_web_tools, request, self._below_base(path), body)
+                route = await self._dialer.open_route(self._scheme, self._destination)
+                stack.push_async_callback(anyio.aclose_forcefully, route.server.stream)
+            headers = [*self._headers(request), *route.headers]
+            if body or request.method in (b"POST", b"PUT", b"PATCH"):
+                headers.append((b"Content-Length", b"%d" % len(body)))
+            head = h11.Request(method=request.method, target=route.target_prefix + request.target, headers=headers)
+            await send_request(route.server, head, body)
+        return route
+
+    def _below_base(self, path: str) -> str:
+        return unquote(path).removeprefix(unquote(self.base_path))
+
+    def _check_head(self, request: h11.Request, path: str) -> None:
+        if request.method not in _METHODS or header(request, b"upgrade") == b"websocket":
+            raise malformed("the gateway carries plain HTTP requests only")
+        plain = request.target.startswith(b"/") and _PATH.fullmatch(path) and not {".", ".."} & set(path.split("/"))
+        if not plain or not f"{path}/".startswith(f"{unquote(self.base_path)}/"):
+            raise malformed(f"the gateway serves only plain paths under {self.base_path}/")
+
+    def _headers(self, request: h11.Request) -> Headers:
+        """Return the agent's headers, with the real keys in place of the placeholders that it used."""
+        sent = b"\n".join(value for _, value in request.headers)
+        used = [secret for secret in self._secrets if placeholder(secret).encode() in sent] or self._secrets[:1]
+        keys = {}
+        for secret in used:
+            name = secret.header.lower().encode()
+            keys[name] = (b"Bearer " if name == b"authorization" else b"") + self._values[secret.name].encode()
+        host = str(self._destination).removesuffix(f":{DEFAULT_PORTS[self._scheme]}").encode()
+        return [
+            (b"Host", host),
+            *end_to_end(request, without=(*_REPLACED_HEADERS, *keys)),
+            *keys.items(),
+            (b"Accept-Encoding", b"identity"),
+            (b"Connection", b"close"),
+        ]
+
+
+async def _read_body(client: Peer) -> bytes:
+    body = bytearray()
+    async for chunk in client.body():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            reason = f"the request is over {MAX_BODY_BYTES >> 20} MiB"
+            raise RequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, errno.EMSGSIZE, reason)
+    return bytes(body)
+
+
+def _check_for_web_tools(request: h11.Request, path: str, body: bytes) -> None:
+    found = web_endpoint(path)
+    if body and not found:
+        try:
+            found = web_tool(_read_plain_json(request, body))
+        except ValueError as error:
+            raise malformed(f"the gateway cannot check this body for web tools: {error}") from None
+    if found:
+        raise forbidden(f"the request has {found}, and the policy does not set web_tools for this secret")
+
+
+def _read_plain_json(request: h11.Request, body: bytes) -> object:
+    if header(request, b"content-encoding") not in (b"", b"identity"):
+        raise ValueError("it is compressed")
+    # The upstream would read these in another way than we do.
+    if re.search(rb'multipart/|charset=(?!"?utf-?8)', header(request, b"content-type")):
+        raise ValueError("it is not JSON in UTF-8")
+    return read_json(body)
+
+
+class _Reply:
+    """Redacts one reply and counts its tokens."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self.meter: TokenMeter | None = None
+        self._redact = redactor.redact
+        self._body = redactor.stream()
+
+    def head(self, response: h11.Response) -> h11.Response:
+        if header(response, b"content-encoding") not in (b"", b"identity"):
+            raise unreachable("the upstream compressed its reply unasked, so it cannot be checked for the key")
+        if response.status_code < HTTPStatus.MULTIPLE_CHOICES:
+            self.meter = TokenMeter(streamed=b"event-stream" in header(response, b"content-type"))
+        # Redaction changes the length, and a cookie can be as good as the key.
+        headers = end_to_end(response, without=(b"content-length", b"set-cookie"))
+        return h11.Response(
+            status_code=response.status_code,
+            reason=self._redact(response.reason),
+            headers=[(name, self._redact(value)) for name, value in headers if self._redact(name) == name],
+        )
+
+    def feed(self, chunk: bytes) -> bytes:
+        if self.meter:
+            self.meter.feed(chunk)
+        return self._body.feed(chunk)
+
+    def flush(self) -> bytes:
+        return self._body.flush()

@@ -1,0 +1,123 @@
+"""Starts the proxy and the gateways for one sandbox.
+
+They run in the launcher, on sockets that listen in the sandbox's own network namespace. So only
+that sandbox can reach them, and neither a key nor a route to the outside ever enters it.
+"""
+
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial, reduce
+
+import anyio
+from anyio.abc import ByteStream
+
+from sandbox.errors import UsageError
+from sandbox.evidence.results import Tokens
+from sandbox.plan.model import Plan, Secret
+from sandbox.runtime.egress.addresses import AllowList, Destination
+from sandbox.runtime.egress.dialing import Dialer
+from sandbox.runtime.egress.gateway import Gateway, placeholder
+from sandbox.runtime.egress.guest import OWN_HOSTS, proxy_env
+from sandbox.runtime.egress.proxy import Proxy
+from sandbox.runtime.egress.serving import Log, Note, serve, serve_requests
+from sandbox.runtime.egress.usage import add_tokens
+
+Listen = Callable[[int], Awaitable[socket.socket]]
+"""Returns a socket that listens on this port of the sandbox's 127.0.0.1, or on any for 0."""
+
+_Handler = Callable[[ByteStream], Awaitable[None]]
+_LISTENING_NAMES = ("127.0.0.1", "localhost")
+
+
+class Egress:
+    """One sandbox's ways out."""
+
+    def __init__(self, listen: Listen, note: Note, sockets: ExitStack) -> None:
+        self.env: dict[str, str] = {}
+        """The variables to add to each command's environment."""
+        self.servers: list[tuple[socket.socket, _Handler, Log]] = []
+        self._listen = listen
+        self._note = note
+        self._sockets = sockets
+        self._gateways: list[Gateway] = []
+        self._direct_hosts = list(OWN_HOSTS)
+
+    @property
+    def tokens(self) -> Tokens | None:
+        """What the gateways have counted, or None if there is none."""
+        return reduce(add_tokens, (gateway.tokens for gateway in self._gateways)) if self._gateways else None
+
+    async def add_proxy(self, plan: Plan) -> None:
+        """Listen for requests to the plan's allowed hosts."""
+        allowed = AllowList(plan.allow_hosts)
+        log = Log(self._note, "proxy")
+        proxy = Proxy(allowed, Dialer(os.environ, allowed.allows_address), log)
+        # Clients skip the proxy for loopback, which keeps the agent's own servers working. An allowed
+        # port of the host's loopback therefore appears on the sandbox's, and a whole name is handed over.
+        forwarded = set()
+        for rule in allowed.rules:
+            if rule.host in _LISTENING_NAMES and rule.port:
+                if rule.port not in forwarded:
+                    await self._forward_port(proxy, Destination(rule.host, rule.port), log)
+                forwarded.add(rule.port)
+            elif rule.host in self._direct_hosts:
+                self._direct_hosts.remove(rule.host)
+        port = await self._add_server(0, partial(serve_requests, proxy.handle, log), log)
+        self.env |= proxy_env(port, self._direct_hosts, plan.env)
+
+    async def add_gateway(self, url_env: str, secrets: list[Secret], values: Mapping[str, str]) -> None:
+        """Listen for requests to the upstream of these secrets."""
+        host = next((name for name in _LISTENING_NAMES if name in self._direct_hosts), None)
+        if host is None:
+            raise UsageError(
+                "network.allow gives all of both localhost and 127.0.0.1 to the host, which leaves the gateway no name",
+                "allow single ports, such as localhost:8000",
+            )
+        log = Log(self._note, "gateway")
+        gateway = Gateway(secrets, values, Dialer(os.environ), log)
+        self._gateways.append(gateway)
+        port = await self._add_server(0, partial(serve_requests, gateway.handle, log), log)
+        self.env[url_env] = f"http://{host}:{port}{gateway.base_path}"
+        self.env |= {secret.name: placeholder(secret) for secret in secrets}
+
+    async def _forward_port(self, proxy: Proxy, destination: Destination, log: Log) -> None:
+        try:
+            await self._add_server(destination.port, partial(proxy.forward_port, destination), log)
+        except OSError as error:
+            raise UsageError(
+                f"network.allow names {destination}, but the sandbox cannot listen on that port: {error.strerror}",
+                "serve it on a port above 1023",
+            ) from error
+
+    async def _add_server(self, port: int, handle: _Handler, log: Log) -> int:
+        listening = self._sockets.enter_context(await self._listen(port))
+        self.servers.append((listening, handle, log))
+        return int(listening.getsockname()[1])
+
+
+@asynccontextmanager
+async def serve_egress(plan: Plan, values: Mapping[str, str], listen: Listen, note: Note) -> AsyncIterator[Egress]:
+    """Serve the plan's allowed hosts, and those of its secrets that have an upstream and a value."""
+    by_url: dict[str, list[Secret]] = {}
+    for secret in plan.secrets:
+        if secret.upstream and secret.name in values:
+            by_url.setdefault(secret.url_env or f"{secret.name}_URL", []).append(secret)
+    with ExitStack() as sockets:
+        egress = Egress(listen, note, sockets)
+        if plan.allow_hosts:
+            await egress.add_proxy(plan)
+        for url_env, secrets in by_url.items():
+            await egress.add_gateway(url_env, secrets, values)
+        failure = None
+        async with anyio.create_task_group() as group:
+            for server in egress.servers:
+                group.start_soon(serve, *server)
+            try:
+                yield egress
+            except Exception as error:
+                failure = error  # raised below, so that the caller gets its own exception and not a group
+            group.cancel_scope.cancel()
+        if failure:
+            raise failure
