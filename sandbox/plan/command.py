@@ -8,10 +8,10 @@ from sandbox.plan import system
 from sandbox.plan.cuts import Cut, Cuts, own_cuts
 from sandbox.plan.disk import Disk
 from sandbox.plan.model import WORKSPACE, Entry, Image, Limits, Plan
-from sandbox.plan.paths import guest_path, is_within, join, nearest, normalise, rebase
+from sandbox.plan.paths import destination, is_within, join, nearest, normalise, rebase
 from sandbox.plan.root import base_environment, build_root, hidden_paths
 from sandbox.plan.tools import find_tools
-from sandbox.plan.tree import Source
+from sandbox.plan.tree import Source, named_source
 
 StrPath = str | os.PathLike[str]
 
@@ -75,21 +75,17 @@ def plan_command(
 
 def _source(text: str, cwd: str, cuts: Cuts, *, writable: bool, has_image: bool) -> Source:
     rule = f"{'--write' if writable else '--read'} {text}"
-    name, destination = text, ""
+    name, to = text, ""
     if ":" in text and not os.path.lexists(_spelled(text, cwd)):
-        name, _, destination = text.rpartition(":")
+        name, _, to = text.rpartition(":")
     spelled = _spelled(name, cwd)
     if not name or not os.path.lexists(spelled):
         raise UsageError(f"{rule}: {spelled} does not exist", "name a file or a folder, as PATH or as SRC:DEST")
     real = os.path.realpath(spelled)
-    if not destination:
-        target = _default_destination(spelled, cwd)
-    elif destination.endswith("/") and not os.path.isdir(real):
-        target = guest_path(destination + os.path.basename(spelled), rule)
-    else:
-        target = guest_path(destination, rule)
+    target = destination(to, spelled, rule) if to else _default_destination(spelled, cwd)
     target = target if has_image else system.through_top_links(target)
-    return Source(Entry(host_path=real, guest_path=target, kind="visible", rule=rule, writable=writable), real, cuts)
+    entry = Entry(host_path=real, guest_path=target, kind="visible", rule=rule, writable=writable)
+    return named_source(entry, spelled, cuts)
 
 
 def _spelled(name: str, cwd: str) -> str:

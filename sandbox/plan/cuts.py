@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import platformdirs
 
 from sandbox.plan.paths import add_parents, is_within, lineage
+from sandbox.resources import resource, scratch_folder
 
 
 class Cut(NamedTuple):
@@ -60,9 +61,14 @@ def cache_folder() -> str:
 
 
 def own_cuts(project: str, stores: Iterable[str | os.PathLike[str]]) -> Cuts:
-    """Return the cuts for this tool's own folders, which hold other folds' plans and outputs."""
+    """Return the cuts that every root has. This tool's own folders hold other folds' plans and outputs."""
     cuts = Cuts()
     cuts.add(os.path.realpath(cache_folder()), Cut("the cache folder is never shown", "default"))
-    for store in map(os.path.realpath, (platformdirs.user_state_dir("sandbox"), *stores)):
+    cuts.add("/proc", Cut("the host's processes are never shown"))
+    for path in ("/dev", "/sys"):
+        cuts.add(path, Cut("the host's devices are absent by default", "default"))
+    if (examples := resource("policies")).parent.name == "_bundled":
+        cuts.add(os.path.realpath(examples), Cut("the examples that this tool ships hold answers", "default"))
+    for store in map(os.path.realpath, (platformdirs.user_state_dir("sandbox"), scratch_folder(), *stores)):
         cuts.add(store, Cut("stored runs are never shown", "default" if is_within(project, store) else "hidden"))
     return cuts

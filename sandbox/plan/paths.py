@@ -4,7 +4,7 @@ import os
 from collections.abc import Container, Iterator
 
 from sandbox.errors import PolicyError
-from sandbox.plan.model import HOME, OUTPUT, RUNNER_FOLDER, WORKSPACE
+from sandbox.plan.model import HOME, OUTPUT, PRIVATE_PATHS, RUNNER_FOLDER, WORKSPACE
 
 RESERVED = ("/proc", "/dev", OUTPUT, RUNNER_FOLDER)
 """Guest paths that the runtime fills, and that no entry may touch."""
@@ -94,6 +94,13 @@ def guest_path(text: str, rule: str) -> str:
     if not is_within(path, base):
         raise PolicyError(f"{rule}: {text} leads out of {base}", "to go elsewhere, start the path with / or ~/")
     return path
+
+
+def destination(text: str, host_path: str, rule: str) -> str:
+    """Return where a host path goes. A file goes inside a destination that is plainly a folder."""
+    path = guest_path(text, rule)
+    is_folder = text.endswith("/") or path in (WORKSPACE, *PRIVATE_PATHS)
+    return join(path, os.path.basename(host_path)) if is_folder and not os.path.isdir(host_path) else path
 
 
 def check_destination(path: str, rule: str) -> None:

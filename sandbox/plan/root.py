@@ -33,6 +33,7 @@ def build_root(
     cuts: Cuts,
     has_image: bool,
     disk: Disk,
+    will_run: bool = True,
 ) -> Root:
     """Compose a root. `cuts` are subtracted from the system and the tools; each visible source has its own."""
     cuts = cuts.copy()
@@ -58,7 +59,9 @@ def build_root(
     generated = [node for node in system.generated_nodes(has_image=has_image) if node.guest_path not in taken]
     # A tool may live in /var/tmp, which is otherwise a link.
     generated = [node for node in generated if not any(is_within(path, node.guest_path) for path in tools.paths)]
-    nodes, absent = compose(sources, [*(Made(node, system.RULE) for node in generated), *files], disk)
+    nodes, absent = compose(
+        sources, [*(Made(node, system.RULE) for node in generated), *files], disk, will_run=will_run
+    )
     return Root(tuple(source.entry for source in sources), tuple(nodes), tuple(absent))
 
 

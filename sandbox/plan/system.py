@@ -92,6 +92,11 @@ def _holds_private_key(path: str) -> bool:
         return b"PRIVATE KEY-----" in file.read()
 
 
+def contains(host_path: str) -> bool:
+    """Tell whether a real host path lies in the system."""
+    return nearest(host_path, host_system().paths) is not None
+
+
 def through_top_links(guest_path: str) -> str:
     """Rewrite a guest path such as /bin/x as /usr/bin/x, where the host's /bin is a link."""
     top = next((top for top in _TOP if is_within(guest_path, top)), None)

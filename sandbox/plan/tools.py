@@ -13,7 +13,7 @@ from sandbox.plan import system
 from sandbox.plan.disk import Disk
 from sandbox.plan.elf import loader_paths
 from sandbox.plan.packages import editable_paths, node_packages, path_files
-from sandbox.plan.paths import follow, is_within, join, nearest, normalise
+from sandbox.plan.paths import follow, is_within, join, normalise
 from sandbox.plan.tree import unreadable_error
 
 # An installation with one of these at its top is mounted whole: a venv, conda, a JDK, Go.
@@ -74,7 +74,7 @@ class _Finder:
 
     def _add_folder(self, folder: str) -> None:
         real = os.path.realpath(folder)
-        if self._is_shared(real) and not _in_system(real):
+        if self._is_shared(real) and not system.contains(real):
             raise PolicyError(
                 f"{self._rule}: {folder} holds much more than a tool",
                 "name the program itself, or its own environment; use `visible` for data",
@@ -233,7 +233,7 @@ class _Finder:
 
     def _is_system_file(self, path: str) -> bool:
         """Tell whether the system shows a path: in /usr, say, but not in a project that lives there."""
-        return _in_system(path) and not (is_within(path, self._project) and _in_system(self._project))
+        return system.contains(path) and not (is_within(path, self._project) and system.contains(self._project))
 
     def _is_shared(self, real: str) -> bool:
         """Tell whether a folder holds more than one tool's files, and so must never be mounted whole."""
@@ -241,10 +241,6 @@ class _Finder:
         shared = (self._project, *_SHARED, *(join(home, name) for name in _SHARED_IN_HOME))
         is_a_home = real == "/root" or os.path.dirname(real) == "/home" or os.path.basename(real) == ".local"
         return is_a_home or any(is_within(folder, real) for folder in shared)
-
-
-def _in_system(path: str) -> bool:
-    return nearest(path, system.host_system().paths) is not None
 
 
 def _is_venv(folder: str) -> bool:

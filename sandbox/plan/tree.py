@@ -5,6 +5,7 @@ rebuilt from its listing. A source replaces what an outer source has at its gues
 folders with the same guest path merge, the later one winning where their names clash.
 """
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from sandbox.plan.paths import (
     RESERVED,
     add_parents,
     check_destination,
+    follow,
     join,
     nearest,
     rebase,
@@ -46,9 +48,20 @@ class _Layer(NamedTuple):
     kind: Kind
 
 
-def compose(sources: Iterable[Source], made: Iterable[Made], disk: Disk) -> tuple[list[Node], list[Absence]]:
+def named_source(entry: Entry, spelled: str, cuts: Cuts) -> Source:
+    """Return the source for a rule that spelled its path with links. A link that is absent leads nowhere."""
+    links, real = follow(spelled)
+    for link in links:
+        if cuts.removing(link, named=link):
+            return Source(dataclasses.replace(entry, host_path=link), link, cuts)
+    return Source(entry, real, cuts)
+
+
+def compose(
+    sources: Iterable[Source], made: Iterable[Made], disk: Disk, *, will_run: bool
+) -> tuple[list[Node], list[Absence]]:
     """Return the nodes of a root, parents first, and what was left out of it other than answers."""
-    composer = _Composer(disk)
+    composer = _Composer(disk, will_run)
     for source in sorted(sources, key=lambda source: source.entry.guest_path.count("/")):
         composer.add_source(source)
     for item in made:
@@ -57,8 +70,9 @@ def compose(sources: Iterable[Source], made: Iterable[Made], disk: Disk) -> tupl
 
 
 class _Composer:
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, will_run: bool) -> None:
         self._disk = disk
+        self._will_run = will_run
         self._layers: dict[str, list[_Layer]] = {}
         self._made: dict[str, Made] = {}
         self._rules: dict[str, str] = {}
@@ -77,12 +91,11 @@ class _Composer:
         entry = source.entry
         check_destination(entry.guest_path, entry.rule)
         kind = self._disk.kind(entry.host_path)
-        if kind is None:
-            self._absent.append(Absence(host_path=entry.host_path, guest_path=entry.guest_path, rule=_dangling(entry)))
-            return
-        layer = _Layer(source, entry.host_path, kind)
+        layer = _Layer(source, entry.host_path, kind or "file")
         if cut := self._cut_on_the_way(layer):
             self._leave_out(layer, entry.guest_path, cut)
+        elif kind is None:
+            self._leave_out(layer, entry.guest_path, Cut(f"{entry.rule} (a link that leads nowhere)"))
         elif not self._is_shown_already(layer):
             layers = self._layers.setdefault(entry.guest_path, [])
             layers[:] = [other for other in layers if other.host_path != layer.host_path]
@@ -172,15 +185,15 @@ class _Composer:
             )
 
     def _leaf(self, guest_path: str, layer: _Layer) -> Node:
+        cut = layer.source.cuts.at.get(layer.host_path)
+        if cut and cut.data is not None:
+            return Content(guest_path, cut.data, host_path=layer.host_path)
         if layer.kind == "link":
             return Link(guest_path, os.readlink(layer.host_path))
         status = self._disk.stat(layer.host_path)
         if status is None:
             rule = layer.source.entry.rule
             raise PolicyError(f"{rule}: {layer.host_path} went away while it was being read", "try again")
-        cut = layer.source.cuts.at.get(layer.host_path)
-        if cut and cut.data is not None:
-            return Content(guest_path, cut.data, bool(status.mode & 0o100), layer.host_path)
         self._require_readable(layer)
         return Bind(guest_path, layer.host_path, is_folder=False, size_bytes=status.size_bytes)
 
@@ -224,7 +237,7 @@ class _Composer:
 
     def _require_readable(self, layer: _Layer) -> None:
         source, host_path, kind = layer
-        if source.entry.kind != "visible":
+        if source.entry.kind != "visible" or not self._will_run:
             return
         unreadable = host_path if not self._agent_can_read(host_path) else None
         if unreadable is None and kind == "folder":
@@ -241,17 +254,15 @@ def unreadable_error(host_path: str, rule: str) -> PolicyError:
     )
 
 
-def _dangling(entry: Entry) -> str:
-    return f"{entry.rule} (a link that leads nowhere)"
-
-
 def _check_clash(layers: list[_Layer], layer: _Layer) -> None:
     entry = layer.source.entry
     if layers and layers[-1].source.entry.kind != entry.kind:
         layers.clear()
-    if layers and not layer.kind == layers[-1].kind == "folder":
-        other = layers[-1].source.entry
+    if not layers:
+        return
+    other = layers[-1].source.entry
+    if not layer.kind == layers[-1].kind == "folder" or entry.writable != other.writable:
         raise PolicyError(
             f"{entry.rule}: {entry.host_path} and {other.host_path} ({other.rule}) both go to {entry.guest_path}",
-            "give each its own destination, or end the destination with / to make it a folder",
+            "give each its own destination; files may share one that ends with /",
         )

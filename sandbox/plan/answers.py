@@ -1,0 +1,190 @@
+"""Which host paths the `answers` rules give for a fold, and where each would have appeared."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from sandbox.errors import PolicyError
+from sandbox.plan import hints, system
+from sandbox.plan.disk import Disk
+from sandbox.plan.globs import expand
+from sandbox.plan.model import Answer, Content, Entry
+from sandbox.plan.paths import is_within, nearest, shorten
+from sandbox.plan.root import places
+from sandbox.plan.view import View
+from sandbox.policy.models import Policy
+from sandbox.policy.records import RecordFile
+from sandbox.policy.templates import Item, expand_globs, scopes
+
+
+class Held(NamedTuple):
+    """One real host path that a rule holds out."""
+
+    host_path: str
+    rule: str
+    records: RecordFile | None = None
+    """Set if only some records of the file are held out."""
+    stub: bool = False
+
+
+class _Found(NamedTuple):
+    patterns: list[str]
+    held: list[Held]
+    exists: bool
+
+
+class AnswerRules:
+    """A policy's answer rules. Each glob is matched, and each record file parsed, once for all folds."""
+
+    def __init__(self, policy: Policy, items: Mapping[str, Item], targets: Iterable[str], disk: Disk) -> None:
+        self._policy = policy
+        self._project = str(policy.root)
+        self._items = items
+        self._targets = set(targets)
+        self._disk = disk
+        self._rules = [policy.where("answers", index) for index in range(len(policy.answers))]
+        self._scopes = [scopes(answer.path) for answer in policy.answers]
+        self._matches: dict[tuple[int, str], tuple[list[Held], bool]] = {}
+        self._record_files: dict[str, tuple[str, RecordFile]] = {}
+        self._lock = threading.Lock()
+
+    def common(self) -> list[Held]:
+        """Return the answers that are the same, and wholly absent, in every fold."""
+        indices = [index for index in range(len(self._rules)) if self._is_common(index)]
+        return [held for index in indices for held in self._require(index, None, None)]
+
+    def of_fold(self, held_ids: Sequence[str]) -> list[Held]:
+        """Return a fold's other answers, or raise PolicyError for a rule that holds out nothing."""
+        found = []
+        target_id = held_ids[0] if held_ids else None
+        for index, answer in enumerate(self._policy.answers):
+            if self._is_common(index):
+                continue
+            members = held_ids if "held" in self._scopes[index] else held_ids[:1]
+            of_rule = [held for member in members or [None] for held in self._require(index, target_id, member)]
+            if answer.records and not answer.optional:
+                self._require_record(index, of_rule, target_id)
+            found += of_rule
+        return found
+
+    def of_item(self, item_id: str) -> list[Held]:
+        """Return what the rules hold out for one item alone, whether or not it exists."""
+        indices = [index for index in range(len(self._rules)) if not self._is_common(index)]
+        return [held for index in indices for held in self._find(index, item_id, item_id).held]
+
+    def _is_common(self, index: int) -> bool:
+        return not self._scopes[index] and not self._policy.answers[index].records
+
+    def _require(self, index: int, target_id: str | None, member: str | None) -> list[Held]:
+        found = self._find(index, target_id, member)
+        answer = self._policy.answers[index]
+        if found.exists or answer.optional:
+            return found.held
+        target, item = self._items.get(target_id or "", {}), self._items.get(member or "", {})
+        respelled = hints.respelling(answer.path, target, item, self._project, self._disk)
+        # A group-mate that is no target may have no answer, but not one that the rule just misses.
+        if member != target_id and member not in self._targets and not respelled:
+            return found.held
+        in_fold = f" in fold {target_id}" if target_id else ""
+        for_mate = f", for its group-mate {member}" if member != target_id else ""
+        raise PolicyError(
+            f"{self._rules[index]} matches nothing{in_fold}{for_mate}: {(found.patterns or [answer.path])[0]}",
+            respelled or hints.no_match(found.patterns, self._project, self._disk),
+        )
+
+    def _require_record(self, index: int, found: list[Held], target_id: str | None) -> None:
+        rule, answer = self._rules[index], self._policy.answers[index]
+        if target_id is None:
+            raise PolicyError(f"{rule} has `records`, but no fold holds any out", "add `folds`, or drop `records`")
+        if not any(held.records and target_id in held.records for held in found):
+            raise PolicyError(
+                f"{rule} matches nothing in fold {target_id}: no record of {answer.path} has that {answer.records}",
+                "`records` names the field that holds a fold's ID; add `optional: true` if some folds have no record",
+            )
+
+    def _find(self, index: int, target_id: str | None, member: str | None) -> _Found:
+        target, item = self._items.get(target_id or "", {}), self._items.get(member or "", {})
+        patterns = expand_globs(self._policy.answers[index].path, target, [item], where=self._rules[index])
+        with self._lock:
+            for pattern in patterns:
+                if (index, pattern) not in self._matches:
+                    self._matches[index, pattern] = self._match(index, pattern)
+        matches = [self._matches[index, pattern] for pattern in patterns]
+        return _Found(patterns, [held for found, _ in matches for held in found], any(exists for _, exists in matches))
+
+    def _match(self, index: int, pattern: str) -> tuple[list[Held], bool]:
+        rule, answer = self._rules[index], self._policy.answers[index]
+        matches = expand(pattern, self._project, self._disk, through_links=True)
+        spelled = [matches.base] if matches.is_literal else matches.paths
+        paths = list(dict.fromkeys(path for match in spelled for path in places(match, self._disk)))
+        if whole := next((path for path in paths if is_within(self._project, path)), None):
+            raise PolicyError(f"{rule} holds out the whole project: {whole}", "name the files or folders inside it")
+        if answer.records and matches.paths:
+            held = [Held(path, rule, self._record_file(path, answer.records, rule), answer.stub) for path in paths]
+        else:
+            held = [Held(path, rule) for path in (*paths, *self._linked_files(paths))]
+        return held, bool(matches.paths)
+
+    def _linked_files(self, paths: list[str]) -> list[str]:
+        """Return the files elsewhere that links inside answer folders lead to, as git-annex and DVC lay them out."""
+        folders = [path for path in paths if self._disk.kind(path) == "folder"]
+        targets = sorted({target for folder in folders for target in self._disk.survey(folder).link_targets})
+        inside = set(paths)
+        return [
+            target
+            for target in targets
+            if self._disk.kind(target) == "file"
+            and nearest(target, inside) is None
+            and (is_within(target, self._project) or not system.contains(target))
+        ]
+
+    def _record_file(self, host_path: str, key: str, rule: str) -> RecordFile:
+        real = self._disk.real(host_path)
+        if real not in self._record_files:
+            try:
+                # The name as spelled tells the format, where a link leads into a store of hashes.
+                self._record_files[real] = key, RecordFile.load(host_path, key)
+            except PolicyError as error:
+                raise PolicyError(f"{rule}: {error.message}", error.hint) from None
+        known_key, records = self._record_files[real]
+        if known_key != key:
+            name = shorten(host_path, self._project)
+            raise PolicyError(f"{rule} filters {name} by {key}, and another rule by {known_key}", "keep one of them")
+        return records
+
+
+def locate(
+    found: Iterable[Held], held_ids: Sequence[str], entries: Iterable[Entry], view: View, disk: Disk
+) -> list[Answer]:
+    """Describe each answer with the guest paths where it is missing, or, for a record file, shown filtered."""
+    unique: dict[str, Held] = {}
+    for held in found:
+        if held.host_path not in unique or (unique[held.host_path].records and not held.records):
+            unique[held.host_path] = held
+    parts: dict[str, list[str]] = {}
+    for entry in entries:
+        if answer_path := nearest(os.path.dirname(entry.host_path), unique):
+            parts.setdefault(answer_path, []).append(entry.guest_path)
+
+    answers = []
+    for host_path, rule, records, _ in unique.values():
+        candidates = dict.fromkeys((*view.places(host_path), *parts.get(host_path, ())))
+        if records:
+            shown = [path for path in candidates if _is_filtered(view.node_at(path), host_path)]
+        else:  # something else may stand there, such as a generated stub
+            shown = [path for path in candidates if view.node_at(path) is None]
+        answers.append(
+            Answer(
+                host_path=host_path,
+                guest_paths=tuple(shown),
+                rule=rule,
+                is_folder=disk.kind(disk.real(host_path)) == "folder",
+                held_records=tuple(member for member in held_ids if member in records) if records else None,
+            )
+        )
+    return answers
+
+
+def _is_filtered(node: object, host_path: str) -> bool:
+    return isinstance(node, Content) and node.host_path == host_path

@@ -1,0 +1,288 @@
+"""Policy + item -> Plan."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sandbox.errors import UsageError
+from sandbox.plan import files, remote, settings
+from sandbox.plan.answers import AnswerRules, Held, locate
+from sandbox.plan.cuts import Cut, Cuts, own_cuts
+from sandbox.plan.disk import Disk
+from sandbox.plan.forms import CachedForms
+from sandbox.plan.model import WORKSPACE, Plan, Turn
+from sandbox.plan.paths import guest_path, join, nearest, normalise
+from sandbox.plan.root import base_environment, build_root, hidden_paths
+from sandbox.plan.tools import Toolset, find_tools
+from sandbox.plan.tree import Made, Source
+from sandbox.plan.view import View
+from sandbox.plan.visible import VisibleRules
+from sandbox.policy.ids import loose_id
+from sandbox.policy.items import held_groups, load_items, target_ids
+from sandbox.policy.loading import resolve
+from sandbox.policy.models import Policy, Solution, Visible
+from sandbox.policy.suggestions import suggest
+from sandbox.policy.templates import Item, expand, expand_globs, scopes
+
+_ONLY_FOLD = "1"
+
+
+class Holding(NamedTuple):
+    """What the policy holds out for one item."""
+
+    paths: tuple[str, ...]
+    """Real host files and folders that exist."""
+    records: tuple[tuple[str, str], ...]
+    """Each record file that has the item, with the text of its records."""
+    tokens: tuple[str, ...]
+
+
+class Planner:
+    """Makes each fold's plan on demand, from one walk of the sources. Threads may share it.
+
+    `exclude` names host folders, such as run stores, to subtract from every mount.
+    """
+
+    def __init__(self, policy: Policy, *, exclude: Iterable[str | os.PathLike[str]] = ()) -> None:
+        self.policy = policy = resolve(policy)
+        self.items = load_items(policy)
+        self.fold_ids = target_ids(policy, self.items) if policy.folds else [_ONLY_FOLD]
+        self.disk = Disk()
+        """The files as the plans see them. The functions in `sources` take it."""
+        self._project = str(policy.root)
+        self._folds = set(self.fold_ids)
+        self._groups = held_groups(policy, self.items)
+        self._answers = AnswerRules(policy, self.items, self.fold_ids, self.disk)
+        self._visible = VisibleRules(self._project, self.disk, has_image=policy.image is not None)
+        self._forms = CachedForms(self.disk)
+        self._base_cuts = own_cuts(self._project, exclude)
+        self._base_cuts.add(self._project, Cut("the project is shown only by `visible`", "default"))
+        for source in policy.sources:
+            self._cut(self._base_cuts, str(source), Cut("the policy is never shown"))
+
+    def select(self, fold_ids: Iterable[str] = (), skip: Iterable[str] = (), first: int | None = None) -> list[str]:
+        """Return the folds that are named, or else all, less `skip`, and at most the `first` so many."""
+        named = dict.fromkeys(map(self._known, fold_ids))
+        skipped = set(map(self._known, skip))
+        if first is not None and first < 1:
+            raise UsageError(f"cannot take the first {first} folds", "ask for one or more")
+        selected = [fold for fold in named or self.fold_ids if fold not in skipped][:first]
+        if not selected:
+            raise UsageError("there are no folds left, because every one was skipped", "skip fewer")
+        return selected
+
+    def plan(self, fold: str) -> Plan:
+        """Return a fold's plan, or raise PolicyError."""
+        return self._agent_plan(fold, settings.turns(self.policy, self._held_items(fold)), ())
+
+    def solution_plan(self, fold: str, solution: Solution) -> Plan:
+        """Return a fold's plan with a solution in the agent's place. Its own entries may show answers."""
+        keys = self._keys_of(solution)
+        command = settings.command(solution.command, self._held_items(fold), self.policy.where(*keys, "command"))
+        extra = self._sources(fold, solution.visible, (*keys, "visible"), self._base_cuts)
+        return self._agent_plan(fold, (Turn(number=0, command=command),), extra)
+
+    def view(self, fold: str) -> Plan:
+        """Return only a fold's entries, answers and rules, to judge a run that was made elsewhere."""
+        answers, cuts = self._subtractions(fold)
+        # The run's inputs need not be on this machine.
+        local = [
+            None if remote.is_url(visible.from_) else visible.model_copy(update={"optional": True})
+            for visible in self.policy.visible
+        ]
+        visible = self._sources(fold, local, ("visible",), cuts)
+        made = files.generate(self.policy, self._held_items(fold)[0], cuts)
+        plan = self._compose(fold, visible, made, Toolset(), cuts, answers, (), will_run=False)
+        rules = settings.rules(self.policy, self.policy.rules, self._held_items(fold), ("rules",))
+        return dataclasses.replace(plan, rules=rules)
+
+    def score_plan(self, fold: str, output_host_path: str | os.PathLike[str]) -> Plan | None:
+        """Return the scorer's plan, if there is a scorer. Its entries show answers, and it has no network."""
+        policy, score = self.policy, self.policy.score
+        if score is None:
+            return None
+        held = self._held_items(fold)
+        turn = Turn(number=0, command=settings.command(score.command, held, policy.where("score", "command")))
+        visible = self._sources(fold, score.visible, ("score", "visible"), self._base_cuts)
+        plan = self._compose(fold, visible, [], self._score_tools, self._base_cuts, [], (turn,))
+        return dataclasses.replace(
+            plan,
+            image=settings.image(policy),
+            env=plan.env | settings.environment(policy, score.env, held[0], ("score", "env")),
+            output_from=os.path.realpath(output_host_path),
+            limits=settings.limits(policy, score.timeout),
+        )
+
+    def holding(self, item_id: str) -> Holding:
+        """Return the answers and tokens of one item, without those of its group or those common to all folds."""
+        found = self._answers.of_item(item_id) if item_id in self.items else []
+        item = self.items.get(item_id, {})
+        real = [held for held in found if self.disk.kind(held.host_path) in ("file", "folder")]
+        records = {held.host_path: held.records.text_of(item_id) for held in real if held.records}
+        tokens = (
+            token
+            for index, text in enumerate(self.policy.leaks.tokens)
+            for token in expand(text, item, [item], where=self.policy.where("leaks", "tokens", index))
+        )
+        return Holding(
+            paths=tuple(dict.fromkeys(held.host_path for held in real if not held.records)),
+            records=tuple((path, text) for path, text in records.items() if text),
+            tokens=tuple(dict.fromkeys(tokens)),
+        )
+
+    @functools.cached_property
+    def common_answers(self) -> tuple[str, ...]:
+        """The real host files and folders that are answers in every fold."""
+        paths = dict.fromkeys(held.host_path for held in self._common[0])
+        return tuple(path for path in paths if self.disk.kind(path) in ("file", "folder"))
+
+    def stated(self, fold: str) -> tuple[str, ...]:
+        """Return the values that the policy itself substitutes for `{target.*}` in what the fold gets."""
+        target = self._held_items(fold)[0]
+        texts = [files.source_text(self.policy, name, target) for name in self.policy.files]
+        return settings.stated(self.policy, target, texts)
+
+    def _known(self, fold: str) -> str:
+        if fold in self._folds:
+            return fold
+        if match := next((known for known in self.fold_ids if loose_id(known) == loose_id(fold)), None):
+            return match
+        if fold in self.items:
+            raise UsageError(f"item {fold} is not a target, so it has no fold", "add it to folds.targets")
+        raise UsageError(f"there is no fold {fold}", suggest(str(fold), self.fold_ids, "folds"))
+
+    def _held_ids(self, fold: str) -> tuple[str, ...]:
+        fold = self._known(fold)
+        return (fold, *(mate for mate in self._groups.get(fold, ()) if mate != fold)) if self.items else ()
+
+    def _held_items(self, fold: str) -> list[Item]:
+        return [self.items[member] for member in self._held_ids(fold)] or [{}]
+
+    def _keys_of(self, solution: Solution) -> settings.Keys:
+        check = self.policy.check
+        for key, solutions in (("wrong", check.wrong), ("partial", check.partial)):
+            if solution in solutions:
+                return "check", key, solutions.index(solution)
+        return "check", "reference"
+
+    def _agent_plan(self, fold: str, turns: tuple[Turn, ...], extra: Sequence[Source]) -> Plan:
+        policy, held = self.policy, self._held_items(fold)
+        answers, cuts = self._subtractions(fold)
+        visible = [*self._sources(fold, policy.visible, ("visible",), cuts), *extra]
+        plan = self._compose(fold, visible, files.generate(policy, held[0], cuts), self._tools, cuts, answers, turns)
+        transcript = policy.agent.transcript
+        return dataclasses.replace(
+            plan,
+            image=settings.image(policy),
+            env=plan.env | settings.environment(policy, policy.env, held[0], ("env",)),
+            secrets=settings.secrets(policy),
+            allow_hosts=policy.network.allow,
+            rules=settings.rules(policy, policy.rules, held, ("rules",)),
+            outputs=settings.outputs(policy, held),
+            transcript=transcript and guest_path(transcript, policy.where("agent", "transcript")),
+            limits=settings.limits(policy),
+        )
+
+    def _compose(
+        self,
+        fold: str,
+        visible: list[Source],
+        made: list[Made],
+        tools: Toolset,
+        cuts: Cuts,
+        answers: list[Held],
+        turns: tuple[Turn, ...],
+        *,
+        will_run: bool = True,
+    ) -> Plan:
+        root = build_root(
+            project=self._project,
+            visible=visible,
+            files=made,
+            tools=tools,
+            cuts=cuts,
+            has_image=self.policy.image is not None,
+            disk=self.disk,
+            will_run=will_run,
+        )
+        view, held_ids = View(root.entries, root.nodes, self.disk), self._held_ids(fold)
+        return Plan(
+            fold=self._known(fold),
+            project=self._project,
+            held=held_ids,
+            entries=root.entries,
+            answers=tuple(locate(answers, held_ids, root.entries, view, self.disk)),
+            absent=root.absent,
+            generated=tuple(file.node.guest_path for file in made),
+            nodes=root.nodes,
+            env=base_environment(tools),
+            turns=tuple(self._with_tool_path(turn, tools, view) for turn in turns),
+        )
+
+    def _with_tool_path(self, turn: Turn, tools: Toolset, view: View) -> Turn:
+        """Make a program such as `.venv/bin/python` absolute, since a tool is not in the workspace."""
+        program = turn.command[0]
+        if "/" not in program or program.startswith("/") or view.node_at(normalise(join(WORKSPACE, program))):
+            return turn
+        host_path = normalise(join(self._project, program))
+        if nearest(host_path, tools.paths) is None:
+            return turn
+        return dataclasses.replace(turn, command=(host_path, *turn.command[1:]))
+
+    def _sources(self, fold: str, rules: Sequence[Visible | None], keys: settings.Keys, cuts: Cuts) -> list[Source]:
+        held = self._held_items(fold)
+        return [
+            source
+            for index, visible in enumerate(rules)
+            if visible
+            for source in self._visible.sources(visible, self.policy.where(*keys, index), fold, held, cuts)
+        ]
+
+    def _subtractions(self, fold: str) -> tuple[list[Held], Cuts]:
+        held_ids = self._held_ids(fold)
+        own = self._answers.of_fold(held_ids)
+        common, common_cuts = self._common
+        cuts = common_cuts.copy()
+        for held in dict.fromkeys(own):
+            data = held.records.without(held_ids, held.stub) if held.records else None
+            self._cut(cuts, held.host_path, Cut(held.rule, "answer", data))
+        self._hide(cuts, self._held_items(fold))
+        return [*own, *common], cuts
+
+    @functools.cached_property
+    def _common(self) -> tuple[list[Held], Cuts]:
+        """The answers, and all the cuts, that are the same in every fold."""
+        answers, cuts = self._answers.common(), self._base_cuts.copy()
+        for held in answers:
+            self._cut(cuts, held.host_path, Cut(held.rule, "answer"))
+        self._hide(cuts, None)
+        return answers, cuts
+
+    def _hide(self, cuts: Cuts, held: list[Item] | None) -> None:
+        """Add the `hide` rules that have placeholders or, with no items, those that have none."""
+        for index, text in enumerate(self.policy.hide):
+            if bool(scopes(text)) == bool(held):
+                cut = Cut(self.policy.where("hide", index))
+                for pattern in expand_globs(text, held[0], held, where=cut.rule) if held else [text]:
+                    for path in hidden_paths(pattern, self._project, self.disk):
+                        self._cut(cuts, path, cut)
+
+    def _cut(self, cuts: Cuts, host_path: str, cut: Cut) -> None:
+        cuts.add(host_path, cut)
+        for form in self._forms.of(host_path):
+            cuts.add(form, Cut(f"{cut.rule} (a compiled or cached form of {os.path.basename(host_path)})"))
+
+    @functools.cached_property
+    def _tools(self) -> Toolset:
+        return self._find_tools(self.policy.tools, ("tools",))
+
+    @functools.cached_property
+    def _score_tools(self) -> Toolset:
+        names = self.policy.score.tools if self.policy.score else None
+        return self._tools if names is None else self._find_tools(names, ("score", "tools"))
+
+    def _find_tools(self, names: Sequence[str], keys: settings.Keys) -> Toolset:
+        named = [(name, self.policy.where(*keys, index)) for index, name in enumerate(names)]
+        return find_tools(named, self._project, has_image=self.policy.image is not None)

@@ -1,0 +1,190 @@
+"""The parts of a plan that are not files: commands, rules, environment, secrets and limits."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from sandbox.errors import PolicyError, UsageError
+from sandbox.plan.model import HOME, Image, Limits, Output, Rule, Secret, Turn
+from sandbox.policy import models
+from sandbox.policy.fields import Url
+from sandbox.policy.models import Policy
+from sandbox.policy.templates import PLACEHOLDER, Item, expand_globs, fill, fill_command, substituted
+
+Keys = tuple[str | int, ...]
+
+_LIMIT_FIELDS = {
+    "timeout": "timeout_s",
+    "cpu_time": "cpu_time_s",
+    **{name: f"{name}_bytes" for name in ("memory", "tmp", "output", "disk", "logs")},
+}
+
+
+def turns(policy: Policy, held: Sequence[Item]) -> tuple[Turn, ...]:
+    """Return the agent's commands, or none if the policy has no agent. `held` starts with the target."""
+    agent = policy.agent
+    if not policy.turns:
+        if agent.command is None:
+            return ()
+        prompt = _prompt(policy, agent.prompt, held, ("agent", "prompt"))
+        return (
+            Turn(number=0, command=_command(policy, agent.command, prompt, held, ("agent", "command")), prompt=prompt),
+        )
+    result = []
+    has_started = False
+    for index, turn in enumerate(policy.turns):
+        keys: Keys
+        if turn.command:
+            words, keys = turn.command, ("turns", index, "command")
+        elif has_started and agent.continue_command:
+            words, keys = agent.continue_command, ("agent", "continue_command")
+        elif agent.command:
+            words, keys, has_started = agent.command, ("agent", "command"), True
+        else:
+            raise PolicyError(
+                f"{policy.where('turns', index)} is a prompt, but there is no agent to give it to",
+                "set agent.command, or extend a preset such as claude-code",
+            )
+        prompt = _prompt(policy, turn.prompt, held, ("turns", index, "prompt"))
+        command = _command(policy, words, prompt, held, keys)
+        turn_rules = rules(policy, turn.rules, held, ("turns", index, "rules"))
+        result.append(Turn(number=index + 1, command=command, prompt=prompt, rules=turn_rules))
+    return tuple(result)
+
+
+def _prompt(policy: Policy, text: str | None, held: Sequence[Item], keys: Keys) -> str | None:
+    return None if text is None else fill(text, held[0], where=policy.where(*keys))
+
+
+def _command(
+    policy: Policy, words: Sequence[str], prompt: str | None, held: Sequence[Item], keys: Keys
+) -> tuple[str, ...]:
+    agent, where = policy.agent, policy.where(*keys)
+    model_args = agent.model_args if agent.model else ()
+    words = [part for word in words for part in (model_args if word == "{model_args}" else (word,))]
+    values = {"prompt": prompt, "model": agent.model}
+    for name, value in values.items():
+        if value is None and keys[0] == "agent" and any(f"{{{name}}}" in word for word in words):
+            raise PolicyError(f"{where} uses {{{name}}}, but there is no {name}", f"set agent.{name}")
+    return command(words, held, where, {name: value for name, value in values.items() if value is not None})
+
+
+def command(
+    words: Sequence[str], held: Sequence[Item], where: str, names: Mapping[str, str] | None = None
+) -> tuple[str, ...]:
+    """Fill in a command's placeholders."""
+    return tuple(_passable(word, where) for word in fill_command(words, held[0], held, where=where, names=names))
+
+
+def environment(policy: Policy, variables: Mapping[str, str], target: Item, keys: Keys) -> dict[str, str]:
+    """Fill in the variables that the policy sets at `keys`."""
+    filled = {}
+    for name, text in variables.items():
+        where = policy.where(*keys, name)
+        filled[name] = _passable(fill(text, target, where=where), where)
+    return filled
+
+
+def _passable(text: str, where: str) -> str:
+    """Refuse what `execve` would."""
+    if "\0" in text:
+        raise PolicyError(f"{where} would hold a NUL character, which no program can be given")
+    if len(text.encode(errors="replace")) >= 32 * os.sysconf("SC_PAGESIZE"):
+        hint = "put the text in a file with `files`, and give the program its path"
+        raise PolicyError(f"{where} would hold {len(text):,} characters, more than Linux passes in one piece", hint)
+    return text
+
+
+def rules(policy: Policy, written: Sequence[models.Rule], held: Sequence[Item], keys: Keys) -> tuple[Rule, ...]:
+    """Fill in the rules at `keys`. One whose subject has several values becomes a rule for each."""
+    return tuple(rule for index, one in enumerate(written) for rule in _rules(one, held, policy.where(*keys, index)))
+
+
+def _rules(rule: models.Rule, held: Sequence[Item], where: str) -> Iterator[Rule]:
+    condition = rule.condition
+    pattern = condition.pattern
+    if pattern is not None:
+        pattern = PLACEHOLDER.sub(lambda match: re.escape(fill(match[0], held[0], where=where)), pattern)
+    subjects = expand_globs(condition.subject, held[0], held, where=where)
+    if rule.must and not subjects:
+        raise PolicyError(f"{where} could never hold, because a value in {condition.subject} is null or empty")
+    for subject in subjects:
+        subject = HOME + subject[1:] if subject.startswith("~/") else subject
+        yield Rule(
+            must=rule.must is not None, action=condition.action, subject=subject, pattern=pattern, name=rule.name
+        )
+
+
+def outputs(policy: Policy, held: Sequence[Item]) -> tuple[Output, ...]:
+    """Return the globs that the agent is to write."""
+    return tuple(
+        Output(path=path, optional=output.optional)
+        for index, output in enumerate(policy.outputs)
+        for path in expand_globs(output.path, held[0], held, where=policy.where("outputs", index))
+    )
+
+
+def secrets(policy: Policy) -> tuple[Secret, ...]:
+    """Return where each secret comes from and goes. No value is read."""
+    return tuple(
+        Secret(
+            name=name,
+            from_env=secret.from_env or name,
+            optional=secret.optional,
+            upstream=_upstream(secret, policy.where("secrets", name)),
+            url_env=secret.url_env,
+            header=secret.header,
+            web_tools=secret.web_tools,
+        )
+        for name, secret in policy.secrets.items()
+    )
+
+
+def _upstream(secret: models.Secret, where: str) -> str | None:
+    if not secret.upstream_env or not (override := os.environ.get(secret.upstream_env)):
+        return secret.upstream
+    try:
+        return TypeAdapter[str](Url).validate_python(override)
+    except ValidationError:
+        # The value is not shown, since a URL can hold a password.
+        hint = f"set it to a URL such as {secret.upstream}, with no credentials in it, or unset it"
+        raise UsageError(f"{where}: {secret.upstream_env} is no usable upstream", hint) from None
+
+
+def limits(policy: Policy, timeout_s: float | None = None) -> Limits:
+    """Return the policy's limits over the defaults, with another timeout if one is given."""
+    values: dict[str, Any] = dict(policy.limits) | ({"timeout": timeout_s} if timeout_s else {})
+    return Limits(**{_LIMIT_FIELDS.get(name, name): value for name, value in values.items() if value is not None})
+
+
+def image(policy: Policy) -> Image | None:
+    """Return the image, with its paths made absolute. The context defaults to the Dockerfile's folder."""
+    if policy.image is None or policy.image.dockerfile is None:
+        return policy.image and Image(name=policy.image.name)
+    dockerfile = os.path.realpath(policy.root / os.path.expanduser(policy.image.dockerfile))
+    context = os.path.realpath(policy.root / os.path.expanduser(policy.image.context or os.path.dirname(dockerfile)))
+    for key, path, exists in (("dockerfile", dockerfile, os.path.isfile), ("context", context, os.path.isdir)):
+        if not exists(path):
+            raise PolicyError(f"{policy.where('image', key)} does not exist: {path}", f"paths start at {policy.root}")
+    return Image(dockerfile=dockerfile, context=context, args=dict(policy.image.args))
+
+
+def stated(policy: Policy, target: Item, file_texts: Sequence[str]) -> tuple[str, ...]:
+    """Return the values that the policy itself tells the agent through `{target.*}`."""
+    agent = policy.agent
+    texts = [
+        *(agent.command or ()),
+        *(agent.continue_command or ()),
+        *agent.model_args,
+        agent.prompt,
+        *(text for turn in policy.turns for text in (turn.prompt, *(turn.command or ()))),
+        *policy.env.values(),
+        *policy.files,
+        *file_texts,
+        *(text for visible in policy.visible for text in (visible.from_, visible.to)),
+    ]
+    where = policy.where()
+    return tuple(dict.fromkeys(value for text in texts if text for value in substituted(text, target, where=where)))

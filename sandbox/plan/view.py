@@ -1,0 +1,46 @@
+"""Questions about a composed root: what is at a guest path, and where a host path would appear."""
+
+import os
+from collections.abc import Iterable
+
+from sandbox.plan.disk import Disk
+from sandbox.plan.model import Bind, Entry, Folder, Node
+from sandbox.plan.paths import RESERVED, add_parents, lineage, nearest, rebase
+
+
+class View:
+    """An index of a plan's entries and nodes."""
+
+    def __init__(self, entries: Iterable[Entry], nodes: Iterable[Node], disk: Disk) -> None:
+        self._disk = disk
+        self._nodes = {node.guest_path: node for node in nodes}
+        self._by_host: dict[str, list[Entry]] = {}
+        for entry in entries:
+            self._by_host.setdefault(entry.host_path, []).append(entry)
+        self._implied: set[str] = set()
+        for folder in {path[: path.rfind("/") + 1] for path in self._nodes}:
+            add_parents(folder, self._implied)
+
+    def node_at(self, guest_path: str) -> Node | None:
+        """Return what is at a guest path, as a node, following no link."""
+        if guest_path in self._nodes:
+            return self._nodes[guest_path]
+        if guest_path in self._implied:
+            return Folder(guest_path)
+        outer = self._nodes.get(nearest(guest_path, self._nodes) or "")
+        if not isinstance(outer, Bind):
+            return None
+        host_path = rebase(guest_path, outer.guest_path, outer.host_path)
+        folder = os.path.dirname(host_path)
+        if self._disk.real(folder) != folder or (status := self._disk.stat(host_path)) is None:
+            return None
+        return Bind(guest_path, host_path, status.kind == "folder", status.size_bytes)
+
+    def places(self, host_path: str) -> dict[str, Entry]:
+        """Return each guest path at which an entry would put a host path, were nothing left out."""
+        found = {
+            rebase(host_path, above, entry.guest_path): entry
+            for above in reversed([*lineage(host_path)])
+            for entry in self._by_host.get(above, ())
+        }
+        return {path: entry for path, entry in found.items() if nearest(path, RESERVED) is None}
