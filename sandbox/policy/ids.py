@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 _NUMBER = re.compile(r"([+-]?)(\d*)(?:[.,](\d*))?(?:e([+-]?\d{1,9}))?")
+_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(?:[,._'\s]\d{3})+")
 _PREFIXED_INTEGER = re.compile(r"0x[0-9a-f]{1,64}|0o[0-7]{1,64}")
 # YAML 1.1 tools rewrite each of these words as the boolean that they take it for.
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -31,6 +32,13 @@ def loose_id(value: object) -> str:
     if _PREFIXED_INTEGER.fullmatch(text):
         text = str(int(text, 0))
     return _loose_number(text) or _BOOLEANS.get(text, text)
+
+
+def readings(value: object) -> set[str]:
+    """Return the loose form of each ID that a text may stand for: `1,000` is 1 in some places and 1000 in others."""
+    text = record_id(value)
+    ungrouped = re.sub(r"\D", "", text) if _GROUPED_DIGITS.fullmatch(text) else text
+    return {loose_id(text), loose_id(ungrouped)} - {""}
 
 
 def _loose_number(text: str) -> str | None:

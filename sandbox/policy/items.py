@@ -12,6 +12,7 @@ from sandbox.policy.record_formats import Row, read_table
 from sandbox.policy.records import as_record, id_of
 from sandbox.policy.suggestions import suggest
 from sandbox.policy.text_files import shown
+from sandbox.policy.yaml_reader import plain
 
 Items = Mapping[str, Mapping[str, Any]]
 
@@ -33,7 +34,9 @@ def load_items(policy: Policy) -> dict[str, dict[str, Any]]:
             same = "is used" if first_id == identifier else f"is another spelling of {first_id}, used"
             hint = f"each item needs its own {key}; folds.key can name another field"
             raise PolicyError(f"{row.where} has a duplicate ID: {identifier} {same} by {first.where}", hint)
-        items[identifier] = as_record(row, key)
+        item = items[identifier] = plain(as_record(row, key))
+        if isinstance(item.get(key), str | float):  # so that {target.KEY} is the fold's ID, not " 7" or 7.0
+            item[key] = identifier
     if not items:
         raise PolicyError(f"{policy.where('folds', 'items')} gives no items, so there are no folds")
     target_ids(policy, items)

@@ -1,6 +1,9 @@
 """From a YAML or Python file, and all that it extends, to one validated policy."""
 
+import contextlib
 import os
+import runpy
+import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,13 +12,14 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from sandbox.errors import PolicyError
+from sandbox.policy import models
 from sandbox.policy.layers import Layer
-from sandbox.policy.messages import policy_error
+from sandbox.policy.messages import keys_at, policy_error
 from sandbox.policy.models import Policy
 from sandbox.policy.places import KeyPath, Place, describe
 from sandbox.policy.suggestions import suggest
 from sandbox.policy.text_files import read_text, shown
-from sandbox.policy.yaml_reader import read_yaml
+from sandbox.policy.yaml_reader import plain, read_yaml
 from sandbox.resources import resource
 
 MAX_POLICY_BYTES = 1 << 20
@@ -37,12 +41,12 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 
 def resolve(policy: Policy) -> Policy:
-    """Merge what a policy made in Python extends, and anchor it at the working folder. A loaded one is unchanged."""
-    if not policy.extends and policy.root == policy.root.resolve() and policy.root.is_dir():
-        return policy
+    """Merge what a policy made in Python extends, and anchor it at the working folder. Doing so again changes nothing.
+
+    It is validated afresh, since `model_copy(update=...)` validates nothing.
+    """
     loader = _Loader()
-    loader.sources += policy.sources
-    loader.add(_python_layer(policy, None), Path.cwd(), ())
+    loader.add(loader.python_layer(policy, None), Path.cwd(), ())
     return loader.finish(Path.cwd())
 
 
@@ -58,8 +62,13 @@ class _Loader:
         real = Path(os.path.realpath(file))
         if real not in self.sources:
             self.sources.append(real)
-            layer = _read_python(file) if file.suffix == ".py" else _read_yaml(file)
+            layer = self.python_layer(_run_python(file), shown(file)) if file.suffix == ".py" else _read_yaml(file)
             self.add(layer, file.parent, (*chain, real))
+
+    def python_layer(self, policy: Policy, file: str | None) -> Layer:
+        self.sources += (source for source in policy.sources if source not in self.sources)
+        data = _given(policy)
+        return Layer(data, policy._places or {keys: Place(file, None, keys) for keys in _key_paths(data, ())})
 
     def add(self, layer: Layer, folder: Path, chain: tuple[Path, ...]) -> None:
         names = layer.data.pop("extends", ())
@@ -68,9 +77,11 @@ class _Loader:
             raise PolicyError(f"{where} must be a list of presets or files", "write it as `extends: [claude-code]`")
         for index, name in enumerate(names):
             self.add_file(self._find(name, folder, chain, describe(layer.places, ("extends", index))), chain)
-        if layer.data.get("version", 1) not in (1, "1"):  # a later layer's version must not mask this one's
-            _validate(Layer({"version": layer.data["version"]}, layer.places))
-        layer.data["version"] = 1
+        if layer.data.setdefault("version", 1) != 1:  # checked here, or a later layer's version would mask it
+            where = describe(layer.places, ("version",))
+            raise PolicyError(
+                f"{where} is {layer.data['version']!r}, but this release reads only 1", "write `version: 1`"
+            )
         if isinstance(root := layer.data.get("root"), str | int | Path):
             layer.data["root"] = folder / os.path.expanduser(str(root))
         if self.default_root is None and folder != _presets():
@@ -97,7 +108,10 @@ class _Loader:
         root = self.merged.data.setdefault("root", self.default_root or folder)
         if isinstance(root, Path):
             self.merged.data["root"] = Path(os.path.realpath(root))
-        policy = _validate(self.merged)
+        try:
+            policy = Policy.model_validate(self.merged.data)
+        except ValidationError as error:
+            raise policy_error(error, self.merged.places) from None
         policy._places, policy._sources = self.merged.places, tuple(self.sources)
         if not os.path.isdir(policy.root):
             hint = "it names the project's folder, relative to the policy file"
@@ -107,13 +121,6 @@ class _Loader:
 
 def _presets() -> Path:
     return resource("policies") / "presets"
-
-
-def _validate(layer: Layer) -> Policy:
-    try:
-        return Policy.model_validate(layer.data)
-    except ValidationError as error:
-        raise policy_error(error, layer.places) from None
 
 
 def _read_yaml(file: Path) -> Layer:
@@ -126,52 +133,42 @@ def _read_yaml(file: Path) -> Layer:
     data, lines = documents[0].data, documents[0].lines
     if not isinstance(data, dict):
         raise PolicyError(f"{name}:{lines[()]}: a policy is a mapping of keys", "`sandbox init` writes an example")
-    return Layer(_without_blanks(data), {keys: Place(name, line, keys) for keys, line in lines.items()})
+    return Layer(_without_blanks(plain(data), ()), {keys: Place(name, line, keys) for keys, line in lines.items()})
 
 
-def _without_blanks(data: dict[str, Any]) -> dict[str, Any]:
-    """Drop each key of the policy or of a section that has no value, as when all under it is commented out.
+def _without_blanks(data: dict[str, Any], keys: KeyPath) -> dict[str, Any]:
+    """Drop each known key that has no value, as when all under it is commented out.
 
     So a stray `answers:` never wipes out the answers that the file inherits.
     """
+    known = keys_at(keys)
     return {
-        key: _without_blanks(value) if isinstance(value, dict) and key in _SECTIONS else value
+        key: _without_blanks(value, (*keys, key)) if key in known and isinstance(value, dict) else value
         for key, value in data.items()
-        if value is not None or key.startswith(("target.", "held."))
+        if value is not None or key not in known
     }
 
 
-_SECTIONS = ("folds", "leaks", "network", "agent", "score", "check", "limits")
-
-
-def _read_python(file: Path) -> Layer:
-    name = shown(file)
-    source = read_text(file, MAX_POLICY_BYTES)
-    namespace: dict[str, Any] = {"__name__": "sandbox_policy", "__file__": str(file)}
+def _run_python(file: Path) -> Policy:
     try:
-        # Importing it would write __pycache__ in the project.
-        exec(compile(source, file, "exec"), namespace)  # noqa: S102 - a Python policy is its author's own program
+        # Importing it would write __pycache__ in the project, and what it prints must not spoil `--json`.
+        with contextlib.redirect_stdout(sys.stderr):
+            policy = runpy.run_path(str(file)).get("policy")
     except (Exception, SystemExit) as error:
         raise _python_error(error, file) from error
-    policy = namespace.get("policy")
     if not isinstance(policy, Policy):
-        raise PolicyError(f"{name}: `policy` is not defined as a Policy", "end the file with `policy = Policy(...)`")
-    return _python_layer(policy, name)
+        raise PolicyError(f"{shown(file)} does not define `policy`", "end the file with `policy = Policy(...)`")
+    return policy
 
 
 def _python_error(error: BaseException, file: Path) -> PolicyError:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
     if isinstance(error, SyntaxError) and not lines:
         return PolicyError(f"{shown(file)}:{error.lineno}: not valid Python: {error.msg}")
-    line = lines[-1] if lines else None
-    if isinstance(error, ValidationError):
-        return policy_error(error, {(): Place(shown(file), line, ())})
-    return PolicyError(f"{shown(file)}:{line}: {type(error).__name__}: {error}")
-
-
-def _python_layer(policy: Policy, file: str | None) -> Layer:
-    data = _given(policy)
-    return Layer(data, {keys: Place(file, None, keys) for keys in _key_paths(data, ())})
+    where = f"{shown(file)}:{lines[-1]}" if lines else shown(file)
+    if isinstance(error, ValidationError) and (model := getattr(models, error.title, None)):
+        return policy_error(error, {(): Place(where, None, () if model is Policy else (error.title,))}, model)
+    return PolicyError(f"{where}: {type(error).__name__}: {error}")
 
 
 def _given(value: Any) -> Any:

@@ -27,39 +27,38 @@ _EXPECTED = {
 }
 
 
-def policy_error(error: ValidationError, places: Mapping[KeyPath, Place]) -> PolicyError:
+def policy_error(
+    error: ValidationError, places: Mapping[KeyPath, Place], model: type[BaseModel] = Policy
+) -> PolicyError:
     """Return one error that gives each problem its file, line, cause and hint."""
     problems = error.errors()
     # A misspelt key also leaves the right one missing, and a bad element leaves its list short: say each once.
-    causes = [problem["loc"][:-1] for problem in problems if problem["type"] == "extra_forbidden"]
-    parents = [problem["loc"][:-1] for problem in problems]
-    problems = [
-        problem
-        for problem in problems[: 10 * _MOST_SHOWN]
-        if not (problem["type"] == "missing" and problem["loc"][:-1] in causes)
-        and not (problem["type"] == "too_short" and problem["loc"] in parents)
+    echoes = {("missing", each["loc"][:-1]) for each in problems if each["type"] == "extra_forbidden"}
+    parents = {each["loc"][:length] for each in problems for length in range(len(each["loc"]))}
+    causes = [
+        each for each in problems if (each["type"], each["loc"][:-1]) not in echoes and each["loc"] not in parents
     ]
-    *earlier, last = (_explain(problem, places) for problem in problems[:_MOST_SHOWN] or error.errors()[:1])
+    *earlier, last = (_explain(problem, places, model) for problem in causes[:_MOST_SHOWN])
     return PolicyError("\n".join([*map(str, earlier), last.message]), last.hint)
 
 
-def _explain(problem: ErrorDetails, places: Mapping[KeyPath, Place]) -> PolicyError:
+def _explain(problem: ErrorDetails, places: Mapping[KeyPath, Place], model: type[BaseModel]) -> PolicyError:
     keys = tuple(key for key in problem["loc"] if key != "[key]")
     where, kind, value = describe(places, keys), problem["type"], problem["input"]
     if kind == "extra_forbidden":
-        return PolicyError(f"{where} is an unknown key", _key_hint(keys))
+        return PolicyError(f"{where} is an unknown key", _key_hint(keys, model))
     if kind == "missing":
         return PolicyError(f"{describe(places, keys[:-1])} lacks the key {keys[-1]}", f"add `{keys[-1]}: ...` to it")
     if kind == "value_error":
         return PolicyError(f"{where}: {problem['ctx']['error']}")
-    if keys == ("version",):
-        return PolicyError(f"{where} is {value!r}, but this release reads only version 1", "write `version: 1`")
     if kind.endswith("too_short"):
         return PolicyError(f"{where} is empty", "give it a value, or leave it out")
     expected = _EXPECTED.get(kind.partition("_")[0])
     if expected is None or kind in ("string_pattern_mismatch", "string_unicode"):
         return PolicyError(f"{where} cannot be {_describe_value(value)}")
-    return PolicyError(f"{where} must be {expected}, not {_describe_value(value)}", _value_hint(keys, expected, value))
+    return PolicyError(
+        f"{where} must be {expected}, not {_describe_value(value)}", _value_hint(keys_at(keys, model), expected, value)
+    )
 
 
 def _describe_value(value: Any) -> str:
@@ -68,32 +67,34 @@ def _describe_value(value: Any) -> str:
     return "empty" if value is None else f"{value!r:.80}"
 
 
-def _value_hint(keys: KeyPath, expected: str, value: Any) -> str | None:
+def _value_hint(known: list[str], expected: str, value: Any) -> str | None:
     if expected == "text" and isinstance(value, dict):
         return 'put quotes round a text that starts with a brace or has a colon, as in "{target.id}"'
     if expected == "a list" and isinstance(value, str | int | float):
         return f"write it in brackets: [{value!s:.80}]"
     if expected == "a list" and isinstance(value, dict):
         return "start each entry with `- `"
-    if expected == "a mapping" and (known := _keys_at(keys)):
+    if expected == "a mapping" and known:
         return f"its keys are {', '.join(known)}"
     return None
 
 
-def _key_hint(keys: KeyPath) -> str:
-    key, known = str(keys[-1]), _keys_at(keys[:-1])
+def _key_hint(keys: KeyPath, model: type[BaseModel]) -> str:
+    key, known = str(keys[-1]), keys_at(keys[:-1], model)
     if key.startswith(("target.", "held.")):
         return f'put quotes round a text that starts with a brace: "{{{key}}}"'
-    homes = [f"under {section}" for section in _keys_at(()) if key in _keys_at((section,))]
-    if key in _keys_at(()):
+    if ":" in key:
+        return "put a space after the colon"
+    homes = [f"under {section}" for section in keys_at(()) if key in keys_at((section,))]
+    if key in keys_at(()):
         homes = ["at the top level"]
     hint = suggest(key, known, "keys here")
     return f"{key} belongs {' or '.join(homes)}" if homes and not hint.endswith("?") else hint
 
 
-def _keys_at(keys: KeyPath) -> list[str]:
+def keys_at(keys: KeyPath, start: type[BaseModel] = Policy) -> list[str]:
     """Return the keys of the model that these keys lead to."""
-    model: type[BaseModel] | None = Policy
+    model: type[BaseModel] | None = start
     steps = iter(keys)
     for key in steps:
         if model and isinstance(key, str):

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, WrapValidator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, WrapValidator, model_validator
 
 from sandbox.policy.fields import Command, Duration, Host, Id, Model, Name, OutputGlob, Regex, Size, Text, Url, Variable
 from sandbox.policy.places import KeyPath, Place, describe
@@ -22,13 +22,15 @@ class ItemGlob(Model):
     glob: Name
 
 
-def _items(value: Any, _: Any) -> Any:
+def _items(value: Any, _handler: Any) -> Any:
     """Choose the form by its type, so that an error speaks of that form alone."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple | range):
         return tuple(value)
-    return ItemGlob.model_validate(value)
+    if isinstance(value, dict | ItemGlob):
+        return ItemGlob.model_validate(value)
+    raise ValueError("must be a file, a list of items or {glob: PATTERN}")
 
 
 class Folds(Model):
@@ -122,6 +124,9 @@ class Secret(Model):
         return self
 
 
+_SecretOrBlank = Annotated[Secret, BeforeValidator(lambda value: {} if value is None else value)]
+
+
 class Image(Model):
     """A Docker image to take the system from: by name, or built from a Dockerfile."""
 
@@ -129,7 +134,7 @@ class Image(Model):
     name: Name | None = None
     dockerfile: Name | None = None
     context: Name | None = None
-    args: dict[str, Text] = {}
+    args: dict[str, Text] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -238,7 +243,7 @@ class Score(Model):
     visible: tuple[Visible, ...] = ()
     tools: tuple[Name, ...] | None = None
     """None stands for the policy's own tools."""
-    env: dict[Variable, Text] = {}
+    env: dict[Variable, Text] = Field(default_factory=dict)
     timeout: Duration | None = None
     metric: Name | None = None
     pass_mark: Annotated[float, Field(allow_inf_nan=False)] | None = None
@@ -253,9 +258,10 @@ class Solution(Model):
 
 
 def _splits(value: Any, handler: Any) -> Any:
-    if isinstance(value, str) or (isinstance(value, dict) and all(isinstance(v, list | tuple) for v in value.values())):
+    try:
         return handler(value)
-    raise ValueError("must be an item's field, or a mapping of names to lists of IDs")
+    except ValidationError:
+        raise ValueError("must be an item's field, or a mapping of names to lists of IDs") from None
 
 
 class Check(Model):
@@ -295,11 +301,11 @@ class Policy(Model):
     hide: tuple[Name, ...] = ()
     answers: tuple[Answer, ...] = ()
     leaks: Leaks = Field(default_factory=Leaks)
-    files: dict[Name, File] = {}
+    files: dict[Name, File] = Field(default_factory=dict)
     tools: tuple[Name, ...] = ()
     image: Image | None = None
-    env: dict[Variable, Text] = {}
-    secrets: dict[Variable, Annotated[Secret, BeforeValidator(lambda value: {} if value is None else value)]] = {}
+    env: dict[Variable, Text] = Field(default_factory=dict)
+    secrets: dict[Variable, _SecretOrBlank] = Field(default_factory=dict)
     network: Network = Field(default_factory=Network)
     agent: Agent = Field(default_factory=Agent)
     turns: tuple[Turn, ...] = ()

@@ -1,15 +1,13 @@
 """JSON, JSON Lines, CSV and YAML files as a list of records, and back again.
 
-A file is written afresh from the values of its records, so nothing that lay between them (comments, anchors) is
-carried over. Each record is rendered once, however many folds join the pieces.
+A record keeps its own text, except in YAML: there it is written afresh, so that no comment or anchor comes with it.
 """
 
 import csv
 import io
-import itertools
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,7 @@ from typing import Any
 
 from sandbox.errors import PolicyError
 from sandbox.policy.text_files import MAX_DEPTH, read_text, shown
-from sandbox.policy.yaml_reader import read_yaml
+from sandbox.policy.yaml_reader import Document, read_yaml
 from sandbox.policy.yaml_writer import write_yaml
 
 MAX_RECORD_BYTES = 256 << 20
@@ -25,6 +23,7 @@ MAX_YAML_BYTES = 4 << 20
 """Lower, because YAML is some hundred times slower to parse."""
 
 _DELIMITERS = ",;\t|"
+_JSON_VALUE_START = re.compile(r"[^\s,:]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +37,8 @@ class Row:
     """Its key, in a file that is a mapping of IDs to records."""
     source: str | None = None
     """Its own text, where the format keeps records apart."""
+    borrows: frozenset[int] = frozenset()
+    """The positions of the records whose YAML anchors it uses."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,30 +63,46 @@ def read_table(path: Path) -> Table:
     return reader(read_text(path, MAX_YAML_BYTES if reader is _read_yaml else MAX_RECORD_BYTES), shown(path))
 
 
-def _rows(data: Any, file: str, where: Callable[[Any], str]) -> list[Row]:
-    if isinstance(data, list):
-        return [Row(value, where(index)) for index, value in enumerate(data)]
-    if isinstance(data, dict):
-        return [Row(value, where(name), name) for name, value in data.items()]
-    raise PolicyError(f"{file} holds no records", "it must be a list of records, or a mapping of IDs to records")
+def _require_collection(data: Any, file: str) -> None:
+    if not isinstance(data, list | dict):
+        raise PolicyError(f"{file} holds no records", "it must be a list of records, or a mapping of IDs to records")
 
 
 def _read_json(text: str, file: str) -> Table:
     data = _parse_json(text, file, None)
-    rows = _rows(data, file, lambda key: f"{file}: record {key + 1 if isinstance(key, int) else key}")
-    brackets = "{}" if isinstance(data, dict) else "[]"
+    _require_collection(data, file)
+    if not data:
+        return Table([], _render_json, empty=text)
+    entries = data.items() if isinstance(data, dict) else ((None, value) for value in data)
+    spans = _json_spans(text, len(data), values_each=2 if isinstance(data, dict) else 1)
+    rows: list[Row] = []
+    line, counted = 1, 0
+    for (name, value), (start, end) in zip(entries, spans, strict=True):
+        line, counted = line + text.count("\n", counted, start), start
+        rows.append(Row(value, f"{file}:{line}: record {len(rows) + 1}", name, text[start:end]))
+    opening, closing = text[: spans[0][0]], text[spans[-1][1] :]
+    separator = text[spans[0][1] : spans[1][0]] if len(spans) > 1 else ", "
+    return Table(rows, _render_json, opening, separator, closing, empty=opening.strip() + closing.lstrip())
 
-    def render(row: Row) -> str:
-        alone = [row.value] if row.name is None else {row.name: row.value}
-        return json.dumps(alone, indent=2, ensure_ascii=False)[2:-2]
 
-    return Table(rows, render, f"{brackets[0]}\n", ",\n", f"\n{brackets[1]}\n", f"{brackets}\n")
+def _json_spans(text: str, count: int, values_each: int) -> list[tuple[int, int]]:
+    """Return where each member of a valid list or object starts and ends. An object's member is two values."""
+    decoder = json.JSONDecoder()
+    starts, ends = [], [len(text) - len(text.lstrip()) + 1]
+    for _ in range(count * values_each):
+        starts.append(next(_JSON_VALUE_START.finditer(text, ends[-1])).start())
+        ends.append(decoder.raw_decode(text, starts[-1])[1])
+    return list(zip(starts[::values_each], ends[values_each::values_each], strict=True))
+
+
+def _render_json(row: Row) -> str:
+    return row.source or json.dumps([row.value] if row.name is None else {row.name: row.value})[1:-1]
 
 
 def _read_json_lines(text: str, file: str) -> Table:
-    lines = enumerate(io.StringIO(text, newline=None), 1)
+    lines = enumerate(io.StringIO(text), 1)
     rows = [Row(_parse_json(line, file, n), f"{file}:{n}", source=line.strip()) for n, line in lines if line.strip()]
-    return Table(rows, lambda row: (row.source or json.dumps(row.value, ensure_ascii=False)) + "\n")
+    return Table(rows, lambda row: _render_json(row) + "\n")
 
 
 def _parse_json(text: str, file: str, line: int | None) -> Any:
@@ -122,32 +139,57 @@ def _read_yaml(text: str, file: str) -> Table:
     if len(documents) > 1:
         rows = [Row(document.data, f"{file}:{document.lines[()]}") for document in documents]
         return Table(rows, lambda row: "---\n" + write_yaml(row.value))
-    data, lines = (documents[0].data, documents[0].lines) if documents else (None, {})
+    document = documents[0] if documents else Document()
+    data = document.data
+    _require_collection(data, file)
+    positions = {key: position for position, key in enumerate(data if isinstance(data, dict) else range(len(data)))}
+    if "<<" in (keys[0] for keys in document.lines if keys):
+        raise PolicyError(
+            f"{file}:{document.lines['<<',]}: records cannot be merged in with <<", "list each on its own"
+        )
+    borrows = defaultdict(set)
+    for alias, anchor in document.aliases:
+        borrows[alias[0]].add(positions[anchor[0]])
+    rows = [
+        Row(
+            data[key],
+            f"{file}:{document.lines[key,]}",
+            key if isinstance(key, str) else None,
+            borrows=frozenset(borrows[key]),
+        )
+        for key in positions
+    ]
     return Table(
-        _rows(data, file, lambda key: f"{file}:{lines.get((key,), 1)}"),
+        rows,
         lambda row: write_yaml([row.value] if row.name is None else {row.name: row.value}),
         empty="{}\n" if isinstance(data, dict) else "[]\n",
     )
 
 
 def _read_csv(text: str, file: str) -> Table:
-    lines = list(io.StringIO(text, newline=None))
+    lines = list(io.StringIO(text))
     heading = next((line for line in lines if line.strip()), "")
     delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", heading).count)
     parsed = _csv_rows(lines, delimiter, file)
     header = next(parsed, None)
     if header is None:
         raise PolicyError(f"{file} is empty", "it needs a header row, then a row for each record")
-    columns = [cell.strip() for cell in header.value]
+    columns = header.value
+    width = max(position for position, name in enumerate(columns, 1) if name)
     if repeated := [name for name, count in Counter(columns).items() if name and count > 1]:
         raise PolicyError(f"{header.where}: duplicate column {repeated[0]}", "give each column its own name")
     rows = []
     for row in parsed:
-        if len(row.value) > len(columns) and any(row.value[len(columns) :]):
+        # A short row may be the tail of the one above, or use another delimiter: either way its key means nothing.
+        if len(row.value) < width or any(row.value[len(columns) :]):
             message = f"{row.where}: the row has {len(row.value)} cells, but the header has {len(columns)}"
-            raise PolicyError(message, f"the first row must be the header, and a cell with {delimiter!r} needs quotes")
-        cells = itertools.zip_longest(columns, row.value, fillvalue="")
-        rows.append(Row({name: cell for name, cell in cells if name}, row.where, source=row.source))
+            raise PolicyError(
+                message, f"start with the header, and quote a cell that has {delimiter!r} or a line break"
+            )
+        if row.value == columns:
+            raise PolicyError(f"{row.where}: the header is repeated", "remove that row")
+        record = {name: cell for name, cell in zip(columns, row.value, strict=False) if name}
+        rows.append(Row(record, row.where, source=row.source))
 
     def render(row: Row) -> str:
         if row.source:
@@ -163,13 +205,13 @@ def _csv_rows(lines: list[str], delimiter: str, file: str) -> Iterator[Row]:
     """Yield the cells of each row that is not blank."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
     # Without `strict`, a quote that is never closed would swallow the rows after it into a kept record.
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     start = 0
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
                 source = "".join(lines[start : reader.line_num]).removesuffix("\n") + "\n"
-                yield Row(cells, f"{file}:{start + 1}", source=source)
+                yield Row([cell.strip() for cell in cells], f"{file}:{start + 1}", source=source)
             start = reader.line_num
     except csv.Error as error:
         hint = "close each quoted cell, and double a quote inside one"

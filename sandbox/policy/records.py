@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from sandbox.errors import PolicyError
-from sandbox.policy.ids import loose_id, record_id
+from sandbox.policy.ids import loose_id, readings, record_id
 from sandbox.policy.record_formats import Row, Table, read_table
 from sandbox.policy.suggestions import suggest
 from sandbox.policy.templates import field_value
+from sandbox.policy.yaml_reader import plain
 
 __all__ = ["RecordFile", "as_record", "id_of", "read_records", "record_id"]
 
 
 def read_records(path: str | os.PathLike[str], key: str = "id") -> list[dict[str, Any]]:
     """Return the records of a JSON, JSON Lines, CSV or YAML file. `key` is the field for IDs that stand alone."""
-    return [as_record(row, key) for row in read_table(Path(path)).rows]
+    return [plain(as_record(row, key)) for row in read_table(Path(path)).rows]
 
 
 def as_record(row: Row, key: str) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def as_record(row: Row, key: str) -> dict[str, Any]:
 
 def id_of(row: Row, key: str) -> str:
     """Return a row's ID. One with none is an error, since nobody can tell whether it is held out."""
+    _refuse_other_shapes(row, key)
     record = as_record(row, key)
     value = field_value(record, key)
     if loose_id(value):
@@ -46,10 +48,10 @@ class RecordFile:
         self.ids = tuple(id_of(row, key) for row in table.rows)
         """Of each record, in order, as the file spells them."""
         self._pieces = [_encode(table.render(row)) for row in table.rows]
+        self._borrowers = [position for position, row in enumerate(table.rows) if row.borrows]
         self._positions: dict[str, list[int]] = {}
         for position, (row, identifier) in enumerate(zip(table.rows, self.ids, strict=True)):
-            _refuse_nested_records(row, key)
-            for spelling in {loose_id(identifier), loose_id(row.name)} - {""}:
+            for spelling in readings(identifier) | readings(row.name):
                 self._positions.setdefault(spelling, []).append(position)
 
     @classmethod
@@ -58,12 +60,14 @@ class RecordFile:
         return cls(read_table(Path(path)), key)
 
     def __contains__(self, identifier: object) -> bool:
-        return loose_id(identifier) in self._positions
+        return not readings(identifier).isdisjoint(self._positions)
 
     def without(self, ids: Iterable[str], stub: bool = False) -> bytes:
         """Return the file less every record with one of these IDs. With `stub`, each leaves only its key behind."""
+        held = self._find(ids)
+        self._refuse_borrowing(held)
         pieces = self._pieces.copy()
-        for position in reversed(self._find(ids)):
+        for position in reversed(held):
             pieces[position : position + 1] = [self._stub(self._table.rows[position])] if stub else []
         table = self._table
         if not pieces:
@@ -75,13 +79,25 @@ class RecordFile:
         return self._table.separator.join(self._pieces[position].decode() for position in self._find([identifier]))
 
     def _find(self, ids: Iterable[str]) -> list[int]:
-        return sorted({position for identifier in ids for position in self._positions.get(loose_id(identifier), ())})
+        spellings = {spelling for identifier in ids for spelling in readings(identifier)}
+        return sorted({position for spelling in spellings for position in self._positions.get(spelling, ())})
+
+    def _refuse_borrowing(self, held: list[int]) -> None:
+        for position in self._borrowers:
+            row = self._table.rows[position]
+            if position not in held and (lenders := row.borrows.intersection(held)):
+                kept, lender = self.ids[position], self.ids[min(lenders)]
+                message = (
+                    f"{row.where}: record {kept} has a YAML alias that would show part of held-out record {lender}"
+                )
+                raise PolicyError(message, "write the value out in place of the alias, or put both in one group")
 
     def _stub(self, row: Row) -> bytes:
-        if isinstance(row.value, dict):
-            value = _only(row.value, self._key)
-        else:
-            value = row.value if row.name is None else None
+        value = row.value
+        if isinstance(value, dict):
+            value = _only(value, self._key)
+        elif row.name is not None:
+            value = None
         return _encode(self._table.render(Row(value, row.where, row.name)))
 
 
@@ -93,14 +109,16 @@ def _only(record: dict[str, Any], key: str) -> dict[str, Any]:
     return {name: value for name, value in record.items() if name == key}
 
 
-def _refuse_nested_records(row: Row, key: str) -> None:
-    """In `{"records": [...]}` the one name is no ID, and taking it for one would keep all that it holds."""
+def _refuse_other_shapes(row: Row, key: str) -> None:
+    """The names in `{"records": [...]}` or in a lone record are no IDs. Taken for IDs, they would keep everything."""
     if row.name is None or (isinstance(row.value, dict) and key in row.value):
         return
-    children = row.value.values() if isinstance(row.value, dict) else row.value if isinstance(row.value, list) else ()
-    if any(isinstance(child, dict) and key in child for child in children):
-        hint = "the records must be at the top level: a list, or a mapping of IDs to records"
-        raise PolicyError(f"{row.where} holds records of its own, which would not be filtered", hint)
+    hint = "the file must be a list of records, or a mapping of IDs to records, with nothing round it"
+    if row.name == key:
+        raise PolicyError(f"{row.where} is the field {key} of a single record", hint)
+    children = list(row.value.values()) if isinstance(row.value, dict) else row.value
+    if isinstance(children, list) and children and all(isinstance(each, dict) and key in each for each in children):
+        raise PolicyError(f"{row.where} ({row.name}) holds records of its own", hint)
 
 
 def _encode(text: str) -> bytes:

@@ -162,7 +162,8 @@ def _as_number(value: Any, spec: str) -> Any:
 
 
 def _confined(value: str, where: str) -> str:
-    parts = value.removeprefix("./").removesuffix("/").split("/")
+    value = value.removeprefix("./")  # after a literal dot, it would spell ../
+    parts = value.removesuffix("/").split("/")
     if "\0" in value or value.startswith("~") or any(part in ("", ".", "..") for part in parts):
         hint = "a value in a path must be relative, with no `..`; put the fixed part of the path in the policy"
         raise PolicyError(f"{where} would put {value!r} in a path, where it could leave its folder", hint)

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
 from sandbox.errors import PolicyError
 from sandbox.policy.places import KeyPath
@@ -20,11 +21,7 @@ from sandbox.policy.text_files import MAX_DEPTH
 MAX_ALIASED_VALUES = 100_000
 MAX_ALIASED_CHARACTERS = 64 << 20
 
-_WORDS = {"": None, "~": None} | {
-    spelling: value
-    for word, value in (("null", None), ("true", True), ("false", False))
-    for spelling in (word, word.title(), word.upper())
-}
+_WORDS = {"true": True, "false": False} | dict.fromkeys(("", "~", "null", "Null", "NULL"))
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|timestamp)")
@@ -42,6 +39,8 @@ class Document:
 
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    aliases: list[tuple[KeyPath, KeyPath]] = field(default_factory=list)
+    """Where each alias stands, and where its anchor does."""
 
 
 def read_yaml(text: str, file: str) -> list[Document]:
@@ -50,11 +49,28 @@ def read_yaml(text: str, file: str) -> list[Document]:
         return _Builder(YAML(typ="safe", pure=True).parse(text), file).documents()
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
-    except (YAMLError, AssertionError, ValueError, OverflowError) as error:  # the last three: bad versions and escapes
-        raise PolicyError(f"{file}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise PolicyError(f"{file}:{line}: YAML forbids the character U+{error.character:04X}", "remove it") from None
+    except (AssertionError, ValueError, OverflowError) as error:  # the parser's, for a bad %YAML line or escape
+        raise PolicyError(f"{file}: not valid YAML: {error}") from None
 
 
-def scalar(word: str) -> Any:
+def plain(value: Any) -> Any:
+    """Return data with each Unquoted as an ordinary text, which is all that encoders know."""
+    if isinstance(value, dict):
+        return {plain(key): plain(element) for key, element in value.items()}
+    if isinstance(value, list):
+        return [plain(element) for element in value]
+    return str(value) if isinstance(value, Unquoted) else value
+
+
+def _quoted(text: str) -> str:
+    """JSON is YAML too, and it writes a character past U+FFFF as two escapes, which the parser leaves apart."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def _scalar(word: str) -> Any:
     """Return what an unquoted word stands for."""
     if _INTEGER.fullmatch(word):
         return int(word)
@@ -81,8 +97,8 @@ class _Builder:
     def __init__(self, stream: Iterator[Any], file: str) -> None:
         self._stream = stream
         self._file = file
-        self._anchors: dict[str, Any] = {}
-        self._lines: dict[KeyPath, int] = {}
+        self._anchors: dict[str, tuple[Any, KeyPath]] = {}
+        self._document = Document()
         self._aliased_values = 0
         self._aliased_characters = 0
 
@@ -91,8 +107,10 @@ class _Builder:
         for event in self._stream:
             if isinstance(event, events.DocumentStartEvent):
                 first = next(self._stream)
-                self._lines = {(): first.start_mark.line + 1}
-                documents.append(Document(self._value(first, ()), self._lines))
+                self._anchors = {}
+                self._document = Document(lines={(): first.start_mark.line + 1})
+                self._document.data = self._value(first, ())
+                documents.append(self._document)
         return documents
 
     def _error(self, event: Any, cause: str, hint: str | None = None) -> PolicyError:
@@ -105,18 +123,20 @@ class _Builder:
             if event.anchor not in self._anchors:
                 hint = "put quotes round a glob that starts with *; an alias must come after all of its anchor's value"
                 raise self._error(event, f"*{event.anchor} is an alias for no anchor", hint)
-            return self._copy(self._anchors[event.anchor], event, len(keys))
+            value, anchor_keys = self._anchors[event.anchor]
+            self._document.aliases.append((keys, anchor_keys))
+            return self._copy(value, event, len(keys))
         if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             raise self._error(event, f"the YAML tag {event.tag} is not supported", "quote a text that starts with !")
         if isinstance(event, events.ScalarEvent):
             is_text = event.tag.endswith(":str") if event.tag else event.style
-            value = event.value if is_text else scalar(event.value)
+            value = _quoted(event.value) if is_text else _scalar(event.value)
         elif isinstance(event, events.SequenceStartEvent):
             value = self._list(keys)
         else:
             value = self._mapping(keys)
         if event.anchor:
-            self._anchors[event.anchor] = value
+            self._anchors[event.anchor] = value, keys
         return value
 
     def _children(self) -> Iterator[Any]:
@@ -126,7 +146,7 @@ class _Builder:
     def _list(self, keys: KeyPath) -> list[Any]:
         elements = []
         for index, event in enumerate(self._children()):
-            self._lines[*keys, index] = event.start_mark.line + 1
+            self._document.lines[*keys, index] = event.start_mark.line + 1
             elements.append(self._value(event, (*keys, index)))
         return elements
 
@@ -135,11 +155,11 @@ class _Builder:
         for event in self._children():
             if not isinstance(event, events.ScalarEvent):
                 raise self._error(event, "a key must be plain text", "put quotes round a text that has braces")
-            key = event.value if event.style else Unquoted(event.value)
+            key = _quoted(event.value) if event.style else Unquoted(event.value)
             if key in own:
-                first = self._lines[*keys, key]
+                first = self._document.lines[*keys, key]
                 raise self._error(event, f"duplicate key {key}, first given on line {first}", "keep one of the two")
-            self._lines[*keys, key] = event.start_mark.line + 1
+            self._document.lines[*keys, key] = event.start_mark.line + 1
             own[key] = self._value(next(self._stream), (*keys, key))
             if key == "<<":
                 own[key] = own[key] if isinstance(own[key], list) else [own[key]]
