@@ -26,6 +26,6 @@ files:
   ~/.claude/settings.json: |
     {
       "autoMemoryEnabled": false,
-      "permissions": {"deny": ["WebSearch", "WebFetch"]},
+      "permissions": {"deny": ["WebSearch", "WebFetch", "RemoteTrigger"]},
       "sandbox": {"enabled": false}
     }

@@ -26,6 +26,8 @@ files:
     sandbox_mode = "danger-full-access"
     web_search = "disabled"
     check_for_update_on_startup = false
+    # An image's /etc/profile would take the policy's tools off PATH.
+    allow_login_shell = false
 
     [model_providers.gateway]
     name = "OpenAI"
@@ -40,3 +42,8 @@ files:
 
     [features]
     memories = false
+    apps = false
+    image_generation = false
+    # Codex would fetch its list of plugins from GitHub on each start.
+    plugins = false
+    remote_plugin = false

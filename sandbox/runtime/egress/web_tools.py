@@ -72,7 +72,7 @@ def _fields(value: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _request_fields(value: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield the fields that the provider acts on. Schemas and past tool calls hold the agent's own data."""
-    data = {"schema", "metadata", "functions", "functioncall", "functionresponse"}
+    data = {"schema", "inputschema", "metadata", "functions", "functioncall", "functionresponse"}
     if value.get("type") == "tool_use" and isinstance(value.get("input"), dict):
         data.add("input")
     if value.get("type") == "tool_search_call":
