@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from sandbox.batch.faults import describe
-from sandbox.batch.final_files import read_final_file
+from sandbox.batch.final_files import MAX_TEXT_BYTES, read_final_file
 from sandbox.evidence.codec import from_json, to_json
 from sandbox.evidence.results import Finding, FoldResult, Judgement, worst
 from sandbox.invigilator.project import Project
@@ -17,7 +17,6 @@ from sandbox.store.files import read_regular
 from sandbox.store.folds import DURABLE_AFTER_S, NO_RESULT, FoldRecord, with_gaps
 from sandbox.store.seals import SEAL, find_damage, write_seal
 
-MAX_REPLY_BYTES = 16 << 20
 _CUT_SHORT = ("interrupted", "error")
 
 
@@ -85,7 +84,12 @@ def _judged(
     except Exception as error:  # damaged evidence can break the judge in any way, and must end as unverified
         judgement = Judgement(verdict="unverified", gaps=(*gaps, f"the evidence cannot be judged: {describe(error)}"))
     return replace(
-        ended, verdict=judgement.verdict, findings=judgement.findings, gaps=judgement.gaps, rules=judgement.rules
+        ended,
+        verdict=judgement.verdict,
+        findings=judgement.findings,
+        gaps=judgement.gaps,
+        rules=judgement.rules,
+        warnings=tuple(dict.fromkeys(ended.warnings + judgement.warnings)),
     )
 
 
@@ -93,15 +97,15 @@ def _judge(record: FoldRecord, gaps: Sequence[str], *, finished: bool, sealing: 
     plan = _binding_rules(record.plan(), record, finished=finished)
     leaks = _stored_leaks(record)
     project = Project.live(plan.project) if sealing else _stored_project(record, plan)
-    replies, reply_gaps = _replies(record, plan)
     judgement = judge(
         plan,
         record.events(),
         project,
         leaks=leaks.leaking_files,
-        gaps=[*gaps, *reply_gaps],
-        replies=replies,
+        gaps=gaps,
+        replies=_replies(record, plan),
         read_file=partial(read_final_file, record.dir),
+        pointed_at=[leak.matched for leak in leaks.warnings if leak.kind == "answer_path"],
     )
     if sealing:
         (record.dir / "project.json").write_text(to_json(project.facts(), indent=None))
@@ -138,19 +142,17 @@ def _stored_project(record: FoldRecord, plan: Plan) -> Project:
         return Project.live(plan.project)
 
 
-def _replies(record: FoldRecord, plan: Plan) -> tuple[dict[int, str], list[str]]:
+def _replies(record: FoldRecord, plan: Plan) -> dict[int, str]:
     rules = [*plan.rules, *(rule for turn in plan.turns for rule in turn.rules)]
-    replies: dict[int, str] = {}
-    gaps = []
-    if any(rule.action == "reply" for rule in rules):
-        for number in [turn.number for turn in plan.turns] or [0]:
-            path = record.dir / (f"turns/{number}/stdout.log" if number else "stdout.log")
-            if path.exists():
-                reply = read_regular(path, MAX_REPLY_BYTES + 1)
-                replies[number] = reply.decode(errors="replace")
-                if len(reply) > MAX_REPLY_BYTES:
-                    gaps.append(f"rules read only the first {MAX_REPLY_BYTES >> 20} MiB of a reply")
-    return replies, gaps
+    if not any(rule.action == "reply" for rule in rules):
+        return {}
+    numbers = [turn.number for turn in plan.turns] or [0]
+    paths = {number: record.dir / (f"turns/{number}" if number else "") / "stdout.log" for number in numbers}
+    return {
+        number: read_regular(path, MAX_TEXT_BYTES).decode(errors="replace")
+        for number, path in paths.items()
+        if path.exists()
+    }
 
 
 def _with_handed_leaks(judgement: Judgement, leaks: FoldLeaks) -> Judgement:

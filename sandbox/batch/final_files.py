@@ -1,83 +1,65 @@
 """The final content of the files that rules name, kept with the fold so that an audit can read it again."""
 
+import errno
 import hashlib
 import os
-import posixpath
-import shutil
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path
 
-from sandbox.plan.model import OUTPUT, PRIVATE_PATHS, WORKSPACE, Bind, Content, Plan
-from sandbox.store.files import open_regular, read_regular
+import anyio.to_thread
 
-MAX_BYTES = 64 << 20
+from sandbox.errors import SandboxError
+from sandbox.plan.model import OUTPUT, Plan
+from sandbox.runtime.live import LiveSandbox
+from sandbox.runtime.secrets import Redactor, read_secrets
+from sandbox.store.files import read_regular, write_atomically
+
+MAX_TEXT_BYTES = (64 << 20) + 4
+"""More than a rule searches, in any encoding, so the invigilator always sees that a longer text was cut."""
 
 
-def keep_final_files(plan: Plan, folder: Path) -> list[str]:
-    """Copy each file that a rule names into `final/`, once all is collected. Returns gaps."""
+async def keep_final_files(plan: Plan, live: LiveSandbox, folder: Path) -> None:
+    """Copy into `final/` each named file that is no output. It is opened inside, so no link can lead to the host."""
     rules = [*plan.rules, *(rule for turn in plan.turns for rule in turn.rules)]
-    gaps = []
-    for guest_path in dict.fromkeys(_absolute(rule.subject) for rule in rules if rule.action == "file"):
-        if not _is_kept(plan, guest_path):
-            gaps.append(f"a rule names {guest_path}, but only outputs and visible files outlast the sandbox")
+    if not (subjects := [rule.subject for rule in rules if rule.action == "file"]):
+        return
+    from sandbox.invigilator.rules import rule_path  # slow to import, and most plans have no rules
+
+    for guest_path in {rule_path(subject) for subject in subjects}:
+        if guest_path.startswith(OUTPUT + "/"):
             continue
-        source = _source(plan, folder, guest_path)
-        if source is None:
-            continue
-        if (len(source) if isinstance(source, bytes) else source.lstat().st_size) > MAX_BYTES:
-            gaps.append(f"a rule names {guest_path}, which is larger than the {MAX_BYTES >> 20} MiB that rules read")
-            continue
-        kept = _kept_path(folder, guest_path)
-        kept.parent.mkdir(exist_ok=True)
-        if isinstance(source, bytes):
-            kept.write_bytes(source)
-        else:
-            with open_regular(source) as original, kept.open("wb") as copy:
-                shutil.copyfileobj(original, copy)
-    return gaps
+        # If a limit has stopped the sandbox, nothing is kept, and the rule is undecided.
+        with suppress(OSError, SandboxError):
+            try:
+                descriptor = await live.open(guest_path, os.O_RDONLY)
+            except (FileNotFoundError, NotADirectoryError):
+                descriptor = None
+            await anyio.to_thread.run_sync(_keep, plan, descriptor, _kept_path(folder, guest_path))
 
 
 def read_final_file(folder: Path, guest_path: str) -> bytes | None:
-    """Return what was kept of a file, or None if it did not exist when the fold ended."""
-    try:
-        return read_regular(_kept_path(folder, _absolute(guest_path)), MAX_BYTES)
-    except OSError:
+    """Return a file's final content, or None if there was no such file. Raises OSError if that is not known."""
+    if guest_path.startswith(OUTPUT + "/"):
+        try:
+            return read_regular(folder / "output" / guest_path.removeprefix(OUTPUT + "/"), MAX_TEXT_BYTES)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    kept = _kept_path(folder, guest_path)
+    if kept.with_suffix(".absent").exists():
         return None
+    if not kept.exists():
+        raise OSError(errno.ENODATA, "its final content was not kept")
+    return read_regular(kept, MAX_TEXT_BYTES)
 
 
-def _absolute(guest_path: str) -> str:
-    return posixpath.normpath(posixpath.join(WORKSPACE, guest_path))
+def _keep(plan: Plan, descriptor: int | None, kept: Path) -> None:
+    data = b""
+    if descriptor is not None:
+        with open(descriptor, "rb") as file:
+            data = Redactor(read_secrets(plan.secrets)).redact(file.read(MAX_TEXT_BYTES))
+    kept.parent.mkdir(exist_ok=True)
+    write_atomically(kept.with_suffix(".absent") if descriptor is None else kept, data)
 
 
 def _kept_path(folder: Path, guest_path: str) -> Path:
     return folder / "final" / hashlib.sha256(os.fsencode(guest_path)).hexdigest()[:32]
-
-
-def _below(guest_path: str, guest_folder: str) -> bool:
-    return PurePosixPath(guest_path).is_relative_to(guest_folder)
-
-
-def _is_writable(plan: Plan, guest_path: str) -> bool:
-    return any(entry.writable and _below(guest_path, entry.guest_path) for entry in plan.entries)
-
-
-def _is_kept(plan: Plan, guest_path: str) -> bool:
-    private = any(_below(guest_path, path) for path in PRIVATE_PATHS if path != OUTPUT)
-    return not private or _is_writable(plan, guest_path)
-
-
-def _source(plan: Plan, folder: Path, guest_path: str) -> Path | bytes | None:
-    if _below(guest_path, OUTPUT):
-        return _regular(folder / "output" / posixpath.relpath(guest_path, OUTPUT))
-    if _is_writable(plan, guest_path):
-        pass  # CHANGES
-    for node in plan.nodes:
-        if isinstance(node, Content) and node.guest_path == guest_path:
-            return node.data
-        if isinstance(node, Bind) and _below(guest_path, node.guest_path):
-            return _regular(Path(node.host_path, posixpath.relpath(guest_path, node.guest_path)))
-    return None
-
-
-def _regular(path: Path) -> Path | None:
-    """On the host, a link in a visible folder may lead to an answer."""
-    return path if os.path.isfile(path) and os.path.realpath(path) == str(path) else None

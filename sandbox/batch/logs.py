@@ -13,7 +13,7 @@ class Log:
     def __init__(self, path: Path) -> None:
         self.fault: str | None = None
         self._name = path.name
-        self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666)
 
     def write(self, data: bytes) -> None:
         """Append. After one failure nothing more is written, so that the file has no hole."""

@@ -6,9 +6,10 @@
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import anyio
 import anyio.to_thread
@@ -22,19 +23,35 @@ from sandbox.evidence.results import FoldResult, Status
 from sandbox.leaks.model import FoldLeaks
 from sandbox.plan.model import OUTPUT, Plan, Turn
 from sandbox.runtime.live import LiveSandbox, open_sandbox
-from sandbox.store.folds import FoldRecord
+from sandbox.store.folds import FoldRecord, with_gaps
 
 INTERRUPTED = "the attempt was interrupted before its end"
 
 
 class Recording:
-    """A live sandbox, and the account of it that will be stored."""
+    """A live sandbox, and the account of it that will be stored.
+
+    Args:
+        plan: What to run in.
+        fold_record: Where to store it. The top of its folder must be empty.
+        leaks: What the scan found. Opening a leaking file contaminates the fold.
+        last_check: Called in a thread once the sandbox is dead. Returns gaps.
+        scored_later: The caller writes the result when it has the score, unless there is nothing to score.
+    """
 
     live: LiveSandbox
     result: FoldResult
     """Final once the `with` block has ended, however it ended."""
 
-    def __init__(self, plan: Plan, fold_record: FoldRecord) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        fold_record: FoldRecord,
+        *,
+        leaks: FoldLeaks | None = None,
+        last_check: Callable[[], Sequence[str]] = tuple,
+        scored_later: bool = False,
+    ) -> None:
         self.exit_code: int | None = None
         """Set this to what the command returned: anything but 0 or None makes the status `failed`."""
         self.result = FoldResult(
@@ -47,11 +64,33 @@ class Recording:
         )
         self._plan = plan
         self._record = fold_record
+        self._leaks = leaks or FoldLeaks(fold=fold_record.fold)
+        self._last_check = last_check
+        self._scored_later = scored_later
         self._logs: dict[str, Log] = {}
         self._gaps: list[str] = []
         self._warnings: list[str] = []
         self._errors: list[str] = []
-        self._interrupted = False
+        self._began = self._interrupted = False
+
+    @asynccontextmanager
+    async def open(self, backend: str) -> AsyncIterator[Self]:
+        """Start the sandbox. An exception passes on once it is stored: as `interrupted` if a cancellation."""
+        try:
+            await anyio.to_thread.run_sync(self._begin)
+            async with open_sandbox(self._plan, self._logs["events.jsonl"].write, backend=backend) as self.live:
+                try:
+                    yield self
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await self._collect()
+        except BaseException as error:
+            self._note(error)
+            raise
+        finally:
+            if self._began:
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(self._finish)
 
     def stdout(self, data: bytes) -> None:
         """Append to `stdout.log`. The data must already be redacted."""
@@ -94,16 +133,17 @@ class Recording:
         self._logs[name] = Log(self._record.dir / name)
         return self._logs[name]
 
-    def _begin(self, leaks: FoldLeaks | None) -> None:
+    def _begin(self) -> None:
+        self._began = True
         self.result = replace(self.result, attempt=len(self._record.attempts()) + 1)
         self._record.output.mkdir(parents=True)
         self._record.write_plan(self._plan)
         for name in ("events.jsonl", "stdout.log", "stderr.log"):
             self._open_log(name)
-        if leaks and leaks != FoldLeaks(fold=leaks.fold):
-            (self._record.dir / "leaks.json").write_text(to_json(leaks))
-        if leaks and leaks.not_scanned:
-            first, more = leaks.not_scanned[0], len(leaks.not_scanned) - 1
+        if self._leaks != FoldLeaks(fold=self._leaks.fold):
+            (self._record.dir / "leaks.json").write_text(to_json(self._leaks))
+        if not_scanned := self._leaks.not_scanned:
+            first, more = not_scanned[0], len(not_scanned) - 1
             others = f", nor {more} more listed in leaks.json" if more else ""
             self._warnings.append(f"the leak scan could not cover {first.path} ({first.reason}){others}")
 
@@ -114,6 +154,7 @@ class Recording:
             self._interrupted = True
 
     async def _collect(self) -> None:
+        await keep_final_files(self._plan, self.live, self._record.dir)
         outcome = await self.live.stop()
         self.result = replace(
             self.result, backend=self.live.backend, limit=outcome.limit, usage=outcome.usage, tokens=outcome.tokens
@@ -130,22 +171,20 @@ class Recording:
         (self._record.dir / name).mkdir()
         return self._record.dir / name
 
-    def _finish(self, last_check: Callable[[], Sequence[str]], scored_later: bool) -> None:
+    def _finish(self) -> None:
         for log in self._logs.values():
             log.close()
         self._errors += [log.fault for log in self._logs.values() if log.fault]
         try:
-            self._gaps += [*keep_final_files(self._plan, self._record.dir), *last_check()]
+            self._gaps += self._last_check()
             self._warnings += _missing_outputs(self._plan, self._record.output)
             sealed = judge_and_seal(self._record, self._ended(), self._all_gaps())
             self.result = with_earlier_attempts(self._record, sealed)
-            if not scored_later or self.result.status in ("interrupted", "error"):
+            if not self._scored_later or self.result.status in ("interrupted", "error"):
                 self._record.write_result(self.result)
         except Exception as error:  # a full disk, as a rule: the caller must still get a result, and no clean one
             self._errors.append(f"the fold could not be stored: {describe(error)}")
-            flagged = self.result.verdict not in ("clean", "wandered")
-            self.result = replace(self._ended(), gaps=tuple(self._all_gaps()))
-            self.result = self.result if flagged else replace(self.result, verdict="unverified")
+            self.result = with_gaps(self._ended(), self._all_gaps())
 
     def _all_gaps(self) -> list[str]:
         ours = ["a fault of ours cut the attempt or its evidence short"] if self._errors else []
@@ -173,43 +212,9 @@ class Recording:
         return "limit"
 
 
-@asynccontextmanager
-async def record(
-    plan: Plan,
-    fold_record: FoldRecord,
-    *,
-    backend: str = "auto",
-    leaks: FoldLeaks | None = None,
-    last_check: Callable[[], Sequence[str]] = tuple,
-    scored_later: bool = False,
-) -> AsyncIterator[Recording]:
-    """Open a sandbox, and store all that it leaves, however the block ends.
-
-    An exception is raised again once it is stored: a cancellation as `interrupted`, any other as `error`.
-
-    Args:
-        plan: What to run in.
-        fold_record: Where to store it. The top of its folder must be empty.
-        backend: How to confine.
-        leaks: What the scan found. Opening a leaking file contaminates the fold.
-        last_check: Called in a thread once the sandbox is dead. Returns gaps.
-        scored_later: The caller writes the result when it has the score, unless there is nothing to score.
-    """
-    recording = Recording(plan, fold_record)
-    try:
-        await anyio.to_thread.run_sync(recording._begin, leaks)
-        async with open_sandbox(plan, recording._logs["events.jsonl"].write, backend=backend) as recording.live:
-            try:
-                yield recording
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await recording._collect()
-    except BaseException as error:
-        recording._note(error)
-        raise
-    finally:
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(recording._finish, last_check, scored_later)
+def record(plan: Plan, fold_record: FoldRecord, *, backend: str = "auto") -> AbstractAsyncContextManager[Recording]:
+    """Open a sandbox, and store all that it leaves in a fold's folder, however the block ends."""
+    return Recording(plan, fold_record).open(backend)
 
 
 def _missing_outputs(plan: Plan, output: Path) -> list[str]:

@@ -21,6 +21,7 @@ FORMAT = 1
 """Raised whenever an older release could misread a run."""
 INFO = "run.json"
 INPUTS = "inputs.json"
+LOG = "sandbox.log"
 
 Location = str | os.PathLike[str]
 

@@ -1,0 +1,134 @@
+"""Bringing one fold to its result, from whatever state its folder is in.
+
+Doing so twice does no harm, which is what lets a resumed launch and a cluster's retry share this code.
+"""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+import anyio
+import anyio.to_thread
+
+from sandbox.batch.auditing import damage, judge_and_seal, with_earlier_attempts
+from sandbox.batch.faults import describe
+from sandbox.batch.recording import INTERRUPTED, Recording
+from sandbox.batch.scoring import score_fold
+from sandbox.errors import SandboxError
+from sandbox.evidence.results import FoldResult
+from sandbox.leaks.model import FoldLeaks
+from sandbox.plan.model import Plan
+from sandbox.plan.planner import Planner
+from sandbox.plan.sources import fingerprint
+from sandbox.store.folds import RESULT, FoldRecord, with_gaps
+from sandbox.store.locks import BusyError, hold
+from sandbox.store.seals import SEAL
+
+_LOCK_WAIT_S = 60
+SOURCES_CHANGED = "a visible file changed between the leak scan and the fold's end"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """One fold to finish."""
+
+    record: FoldRecord
+    leaks: FoldLeaks | None = None
+    fingerprint: str = ""
+    """Of its visible sources, taken before they were scanned."""
+    replaces: int = 0
+    """A failed attempt to run again."""
+    rescore: bool = False
+
+
+def ended_attempt(record: FoldRecord) -> FoldResult | None:
+    """Return the latest attempt's result, scored or not, unless it never began or was interrupted."""
+    if record.half_shelved():
+        return None
+    result = record.result()
+    return None if result.status == "interrupted" else result
+
+
+async def finish_fold(planner: Planner, backend: str, job: Job) -> FoldResult:
+    """Run the fold if it needs it, score it, and store its result. A fault of ours becomes that result."""
+    try:
+        with ExitStack() as stack:
+            await _lock(stack, job.record)
+            ended = await anyio.to_thread.run_sync(ended_attempt, job.record)
+            if ended is None or ended.attempt <= job.replaces:
+                result = await _attempt(planner, backend, job)
+            elif job.rescore or job.record.stored_result() is None:
+                result = await anyio.to_thread.run_sync(_from_seal, job.record)
+            else:
+                return ended
+            if result.status != "error":
+                result = await score_fold(planner, job.record, result, backend)
+            return await _store(job.record, result)
+    except Exception as error:  # one fold's fault never stops the others
+        return failed_fold(job.record, describe(error))
+
+
+def failed_fold(record: FoldRecord, error: str) -> FoldResult:
+    """Return the result of a fold that we could not bring to its end."""
+    return with_gaps(replace(record.result(), status="error", error=error), ["the fold has no stored result"])
+
+
+async def _lock(stack: ExitStack, record: FoldRecord) -> None:
+    """A worker that its scheduler has given up on may still be closing its attempt."""
+    record.dir.mkdir(parents=True, exist_ok=True)
+    with anyio.move_on_after(_LOCK_WAIT_S):
+        while True:
+            try:
+                return stack.enter_context(hold(record.dir))
+            except BusyError:
+                await anyio.sleep(0.2)
+    raise SandboxError(f"another process is still running fold {record.fold}", "resume the run when it has ended")
+
+
+async def _attempt(planner: Planner, backend: str, job: Job) -> FoldResult:
+    plan = await anyio.to_thread.run_sync(_prepare, planner, job.record)
+    recording = Recording(
+        plan, job.record, leaks=job.leaks, last_check=partial(_changed_sources, plan, job), scored_later=True
+    )
+    try:
+        async with recording.open(backend):
+            await recording.run_turns()
+    except Exception:
+        if recording.result.status != "error":
+            raise
+    return recording.result
+
+
+def _prepare(planner: Planner, record: FoldRecord) -> Plan:
+    plan = planner.plan(record.fold)
+    if record.half_shelved():
+        record.shelve(len(record.attempts()) + 1)
+    elif record.started():
+        earlier = record.result()
+        if not any(os.path.lexists(record.dir / name) for name in (SEAL, RESULT)):
+            judge_and_seal(record, earlier, [INTERRUPTED])  # whoever ran it was killed
+        record.shelve(earlier.attempt)
+    return plan
+
+
+def _changed_sources(plan: Plan, job: Job) -> list[str]:
+    return [] if fingerprint(plan) == job.fingerprint else [SOURCES_CHANGED]
+
+
+def _from_seal(record: FoldRecord) -> FoldResult:
+    """A score is the agent's only if the outputs are still those that it left."""
+    seal = record.seal()
+    if seal is None:
+        return with_gaps(record.result(), damage(record))
+    return with_gaps(with_earlier_attempts(record, replace(seal.result, dir=str(record.dir))), damage(record))
+
+
+async def _store(record: FoldRecord, result: FoldResult) -> FoldResult:
+    try:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(record.write_result, result)
+    except OSError as error:
+        fault = result.error or f"the result could not be stored: {error}"
+        return with_gaps(replace(result, status="error", error=fault), ["the fold has no stored result"])
+    return result

@@ -1,0 +1,71 @@
+"""Telling what a batch is doing: to whoever watches, and to the tool's own log in the run folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from sandbox.batch.logs import Log
+from sandbox.evidence.results import FoldResult
+from sandbox.store.folds import FoldRecord
+from sandbox.store.runs import LOG, Run
+
+
+class Observer:
+    """Is told of a batch's progress, from any thread. This one does nothing with it."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def begin(self, run: Run, waiting: int, kept: int) -> None:
+        """The checks have passed: `waiting` folds are to be done, and `kept` are done already."""
+
+    def started(self, record: FoldRecord) -> None:
+        """A fold has been handed to a worker."""
+
+    def finished(self, result: FoldResult) -> None:
+        """A fold has its result."""
+
+
+class _Lines:
+    """What structlog wraps. Through `Log`, a full disk cannot make logging raise."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def info(self, line: str) -> None:
+        self._log.write(line.encode() + b"\n")
+
+
+class _Journal(Observer):
+    def __init__(self, log: Log, observer: Observer) -> None:
+        processors = [structlog.processors.TimeStamper(fmt="iso"), structlog.processors.JSONRenderer()]
+        self._logger = structlog.BoundLogger(_Lines(log), processors, {})
+        self._observer = observer
+
+    def note(self, text: str) -> None:
+        self._logger.info("note", text=text)
+        self._observer.note(text)
+
+    def begin(self, run: Run, waiting: int, kept: int) -> None:
+        self._logger.info("batch began", run=run.info.id, waiting=waiting, kept=kept)
+        self._observer.begin(run, waiting, kept)
+
+    def started(self, record: FoldRecord) -> None:
+        self._logger.info("fold started", fold=record.fold, repeat=record.repeat)
+        self._observer.started(record)
+
+    def finished(self, result: FoldResult) -> None:
+        fields = ("fold", "repeat", "attempt", "status", "verdict", "backend", "error", "score_error")
+        self._logger.info("fold finished", **{name: getattr(result, name) for name in fields})
+        self._observer.finished(result)
+
+
+@contextmanager
+def journal(run: Run, observer: Observer) -> Iterator[Observer]:
+    """Return an observer that appends to the run's log, and then tells `observer`."""
+    log = Log(run.dir / LOG)
+    try:
+        yield _Journal(log, observer)
+    finally:
+        log.close()

@@ -1,0 +1,92 @@
+"""`sandbox audit`. Each of its two forms imports only what it needs."""
+
+from pathlib import Path
+
+import click
+
+from sandbox.cli.options import fold_option, json_option, policy_option, run_argument
+from sandbox.cli.results import finish
+from sandbox.errors import UsageError
+from sandbox.evidence.results import FoldResult
+from sandbox.store.runs import is_url, open_run
+
+
+@click.command("audit")
+@run_argument
+@click.option(
+    "--transcript",
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="Judge this transcript, or folder of them, from a run made elsewhere. Needs the policy and --fold.",
+)
+@policy_option
+@fold_option
+@json_option
+def command(
+    run: str | None, transcript: Path | None, policy_path: Path, fold_ids: tuple[str, ...], as_json: bool
+) -> None:
+    """Judge stored evidence again, from the run's folder alone.
+
+    RUN is a folder, a URL or an ID, and by default the latest. Nothing in it is changed.
+    """
+    if transcript is None:
+        from sandbox.batch.auditing import audit_fold
+
+        stored = open_run(run)
+        results = [audit_fold(record) for record in stored.folds(fold_ids)]
+        url = run if is_url(run) else None
+        finish(results, run=str(stored.dir), url=url, metric=stored.info.metric, as_json=as_json)
+    if run is not None:
+        raise UsageError("give either RUN or --transcript")
+    if not transcript.exists():
+        raise UsageError(f"there is no transcript at {transcript}")
+    transcript = transcript.absolute()
+    finish(_audit_transcripts(transcript, policy_path, fold_ids), run=str(transcript), as_json=as_json)
+
+
+def _audit_transcripts(path: Path, policy_path: Path, fold_ids: tuple[str, ...]) -> list[FoldResult]:
+    from sandbox.invigilator.project import Project
+    from sandbox.invigilator.transcripts.audit import judge_transcript
+    from sandbox.plan.planner import Planner
+    from sandbox.policy.loading import load_policy
+
+    planner = Planner(load_policy(policy_path))
+    results = []
+    for fold, own in _by_fold(path, planner.select(fold_ids), named=bool(fold_ids)).items():
+        plan = planner.view(fold)
+        judged = judge_transcript(plan, own, Project.live(plan.project))
+        results.append(
+            FoldResult(
+                fold=fold,
+                dir=str(own),
+                status="ok",
+                verdict=judged.verdict,
+                evidence=judged.evidence,
+                findings=judged.findings,
+                gaps=judged.gaps,
+                rules=judged.rules,
+                warnings=judged.warnings,
+            )
+        )
+    return results
+
+
+def _by_fold(path: Path, folds: list[str], *, named: bool) -> dict[str, Path]:
+    """One fold gets all of the path. Of several, each gets the file or folder in it that bears its ID."""
+    if len(folds) == 1:
+        return {folds[0]: path}
+    hint = "give one --fold ID, or a folder with a file or a folder for each fold, named ID or ID.EXTENSION"
+    if not path.is_dir():
+        raise UsageError(f"which fold is {path.name} from?", hint)
+    found: dict[str, Path] = {}
+    for entry in sorted(entry for entry in path.iterdir() if not entry.name.startswith(".")):
+        fold = entry.name if entry.is_dir() else entry.stem
+        if fold in found:
+            raise UsageError(f"both {found[fold].name} and {entry.name} are from fold {fold}", "put them in one folder")
+        if fold in folds:
+            found[fold] = entry
+        elif not named:
+            raise UsageError(f"which fold is {entry.name} from?", hint)
+    if missing := [fold for fold in folds if fold not in found and (named or not found)]:
+        raise UsageError(f"{path} has no transcript for fold {missing[0]}", hint)
+    return {fold: found[fold] for fold in folds if fold in found}
