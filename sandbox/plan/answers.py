@@ -9,7 +9,7 @@ from sandbox.errors import PolicyError
 from sandbox.plan import hints, system
 from sandbox.plan.disk import Disk
 from sandbox.plan.globs import expand
-from sandbox.plan.model import Answer, Content, Entry
+from sandbox.plan.model import Answer, Bind, Content, Entry, Node
 from sandbox.plan.paths import is_within, nearest, shorten
 from sandbox.plan.root import places
 from sandbox.plan.view import View
@@ -61,8 +61,8 @@ class AnswerRules:
         for index, answer in enumerate(self._policy.answers):
             if self._is_common(index):
                 continue
-            members = held_ids if "held" in self._scopes[index] else held_ids[:1]
-            of_rule = [held for member in members or [None] for held in self._require(index, target_id, member)]
+            members: Sequence[str | None] = held_ids if held_ids and "held" in self._scopes[index] else [target_id]
+            of_rule = [held for member in members for held in self._require(index, target_id, member)]
             if answer.records and not answer.optional:
                 self._require_record(index, of_rule, target_id)
             found += of_rule
@@ -172,8 +172,8 @@ def locate(
         candidates = dict.fromkeys((*view.places(host_path), *parts.get(host_path, ())))
         if records:
             shown = [path for path in candidates if _is_filtered(view.node_at(path), host_path)]
-        else:  # something else may stand there, such as a generated stub
-            shown = [path for path in candidates if view.node_at(path) is None]
+        else:
+            shown = [path for path in candidates if not _is_taken(view.node_at(path), host_path)]
         answers.append(
             Answer(
                 host_path=host_path,
@@ -186,5 +186,13 @@ def locate(
     return answers
 
 
-def _is_filtered(node: object, host_path: str) -> bool:
+def _is_taken(node: Node | None, host_path: str) -> bool:
+    """Tell whether something else, such as a generated stub, stands in an answer's place.
+
+    Were the answer itself there, the path would stay listed, and the runtime's own check would refuse to start.
+    """
+    return node is not None and not (isinstance(node, Bind) and is_within(node.host_path, host_path))
+
+
+def _is_filtered(node: Node | None, host_path: str) -> bool:
     return isinstance(node, Content) and node.host_path == host_path

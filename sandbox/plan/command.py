@@ -45,7 +45,7 @@ def plan_command(
     cuts = own_cuts(project, exclude)
     for pattern in hide:
         for path in hidden_paths(pattern, project, disk):
-            cuts.add(path, Cut(f"--hide {pattern}"))
+            cuts.add(path, Cut(f"--hide {pattern}", "hide"))
     visible = [
         _source(os.fspath(path), os.path.abspath(cwd), cuts, writable=writable, has_image=image is not None)
         for paths, writable in ((read, False), (write, True))

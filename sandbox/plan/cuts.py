@@ -14,8 +14,8 @@ class Cut(NamedTuple):
     """Why a host path is absent, or what is shown in its place."""
 
     rule: str
-    kind: Literal["answer", "hidden", "default"] = "hidden"
-    """A `default` cut yields to an entry that names the path, or one inside it. The others never yield."""
+    kind: Literal["default", "hide", "always", "answer"] = "always"
+    """A `default` cut yields to any entry that names the path, or one inside it, and `hide` to such a tool."""
     data: bytes | None = None
 
 
@@ -42,17 +42,18 @@ class Cuts:
         other.at, other.parents, other.answers = self.at.copy(), self.parents.copy(), self.answers.copy()
         return other
 
-    def removing(self, host_path: str, named: str) -> Cut | None:
+    def removing(self, host_path: str, named: str, *, is_tool: bool = False) -> Cut | None:
         """Return the cut that makes a path absent from an entry whose rule spelled out `named`."""
+        yielding = ("default", "hide") if is_tool else ("default",)
         for above in lineage(host_path):
             cut = self.at.get(above)
-            if cut and cut.data is None and not (cut.kind == "default" and is_within(named, above)):
+            if cut and cut.data is None and not (cut.kind in yielding and is_within(named, above)):
                 return cut
         return None
 
 
-def _strictness(cut: Cut) -> tuple[bool, bool, bool]:
-    return cut.kind != "default", cut.data is None, cut.kind == "answer"
+def _strictness(cut: Cut) -> tuple[bool, bool, int]:
+    return cut.kind != "default", cut.data is None, ("default", "hide", "always", "answer").index(cut.kind)
 
 
 def cache_folder() -> str:
@@ -70,5 +71,5 @@ def own_cuts(project: str, stores: Iterable[str | os.PathLike[str]]) -> Cuts:
     if (examples := resource("policies")).parent.name == "_bundled":
         cuts.add(os.path.realpath(examples), Cut("the examples that this tool ships hold answers", "default"))
     for store in map(os.path.realpath, (platformdirs.user_state_dir("sandbox"), scratch_folder(), *stores)):
-        cuts.add(store, Cut("stored runs are never shown", "default" if is_within(project, store) else "hidden"))
+        cuts.add(store, Cut("stored runs are never shown", "default" if is_within(project, store) else "always"))
     return cuts

@@ -48,7 +48,7 @@ class Stat(NamedTuple):
 
     def stable(self) -> tuple[int, ...]:
         """Return what stays the same when a tree is copied elsewhere with its times."""
-        return self[:3] if stat.S_ISREG(self.mode) else (stat.S_IFMT(self.mode),)
+        return self[:1] if stat.S_ISDIR(self.mode) else self[:3]
 
 
 class Survey(NamedTuple):
@@ -76,6 +76,7 @@ class Disk:
         self._folders: dict[str, list[str]] = {}
         self._surveys: dict[str, Survey] = {}
         self._unreadable: dict[str, str | None] = {}
+        self._totals: dict[str, tuple[int, int]] = {}
         self._stamps: dict[bool, dict[str, str]] = {False: {}, True: {}}
 
     def stat(self, path: str) -> Stat | None:
@@ -182,6 +183,15 @@ class Disk:
             if not self.agent_can_read(prefix + name, status):
                 return prefix + name
         return folder if folder in self._unlisted else next(filter(None, below), None)
+
+    def totals(self, folder: str) -> tuple[int, int]:
+        """Return the number of regular files below a folder, and their size in bytes."""
+
+        def add(folder: str, below: list[tuple[int, int]]) -> tuple[int, int]:
+            amounts = [(1, status.size_bytes) for status in self.stats(folder).values() if status.kind == "file"]
+            return sum(count for count, _ in amounts + below), sum(size for _, size in amounts + below)
+
+        return self._summarise(folder, self._totals, add)
 
     def stamp(self, folder: str, *, stable: bool) -> str:
         """Digest the names and stat data below a folder: all of it, or only the `stable` part."""

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -55,8 +56,20 @@ def _unescape(segment: str) -> str:
 def _descend(path: str, names: list[str], disk: Disk) -> str:
     for name in names:
         # As for the kernel, the parent of a link is the parent of what it leads to.
-        path = os.path.dirname(disk.real(path)) if name == ".." else join(path, name)
+        path = os.path.dirname(disk.real(path)) if name == ".." else _as_listed(path, name, disk)
     return normalise(path)
+
+
+def _as_listed(folder: str, name: str, disk: Disk) -> str:
+    """Spell a name as its folder lists it. A disk shared from macOS or Windows also finds it by other spellings."""
+    path = join(folder, name)
+    if disk.stat(path) is None or name in (listing := disk.listing(disk.real(folder))):
+        return path
+    return join(folder, next((listed for listed in listing if _folded(listed) == _folded(name)), name))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def _is_folder(path: str, disk: Disk, through_links: bool) -> bool:

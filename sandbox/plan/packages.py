@@ -64,7 +64,7 @@ def editable_paths(target: str) -> list[str]:
     """Return what to mount of a path that Python imports from: of a whole checkout, only the code."""
     if not any(os.path.exists(join(target, name)) for name in ("pyproject.toml", "setup.py", "setup.cfg", ".git")):
         return [target]
-    paths = (join(target, name) for name in sorted(os.listdir(target)))
+    paths = (join(target, name) for name in sorted(os.listdir(target)) if name not in ("test", "tests"))
     return [
         path for path in paths if path.endswith((".py", ".so", ".egg-info")) or os.path.exists(f"{path}/__init__.py")
     ]

@@ -1,7 +1,7 @@
 """Arithmetic on absolute, normalised paths, and the rules for where an entry may go."""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from sandbox.errors import PolicyError
 from sandbox.plan.model import HOME, OUTPUT, PRIVATE_PATHS, RUNNER_FOLDER, WORKSPACE
@@ -64,17 +64,20 @@ def add_parents(path: str, parents: set[str]) -> None:
         parents.add(path)
 
 
-def follow(host_path: str) -> tuple[list[str], str]:
-    """Resolve a host path as the kernel would, and return each link on the way and the real path."""
+def _host_link(host_path: str) -> str | None:
+    return os.readlink(host_path) if os.path.islink(host_path) else None
+
+
+def follow(path: str, read_link: Callable[[str], str | None] = _host_link) -> tuple[list[str], str]:
+    """Resolve a path as the kernel would, by default on the host. Return each link on the way, and the real path."""
     links: list[str] = []
-    real, pending = "/", host_path.split("/")[::-1]
+    real, pending = "/", path.split("/")[::-1]
     while pending:
         name = pending.pop()
         if name in ("", ".", ".."):
             real = os.path.dirname(real) if name == ".." else real
-        elif len(links) < _MAX_LINKS and os.path.islink(step := join(real, name)):
-            links.append(step)
-            target = os.readlink(step)
+        elif len(links) < _MAX_LINKS and (target := read_link(join(real, name))):
+            links.append(join(real, name))
             real = "/" if target.startswith("/") else real
             pending += target.split("/")[::-1]
         else:

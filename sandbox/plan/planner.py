@@ -12,7 +12,7 @@ from sandbox.plan.answers import AnswerRules, Held, locate
 from sandbox.plan.cuts import Cut, Cuts, own_cuts
 from sandbox.plan.disk import Disk
 from sandbox.plan.forms import CachedForms
-from sandbox.plan.model import WORKSPACE, Plan, Turn
+from sandbox.plan.model import WORKSPACE, Answer, Plan, Turn
 from sandbox.plan.paths import guest_path, join, nearest, normalise
 from sandbox.plan.root import base_environment, build_root, hidden_paths
 from sandbox.plan.tools import Toolset, find_tools
@@ -175,6 +175,7 @@ class Planner:
         transcript = policy.agent.transcript
         return dataclasses.replace(
             plan,
+            answers=_outside(plan.answers, {source.entry.guest_path for source in extra}) if extra else plan.answers,
             image=settings.image(policy),
             env=plan.env | settings.environment(policy, policy.env, held[0], ("env",)),
             secrets=settings.secrets(policy),
@@ -264,7 +265,7 @@ class Planner:
         """Add the `hide` rules that have placeholders or, with no items, those that have none."""
         for index, text in enumerate(self.policy.hide):
             if bool(scopes(text)) == bool(held):
-                cut = Cut(self.policy.where("hide", index))
+                cut = Cut(self.policy.where("hide", index), "hide")
                 for pattern in expand_globs(text, held[0], held, where=cut.rule) if held else [text]:
                     for path in hidden_paths(pattern, self._project, self.disk):
                         self._cut(cuts, path, cut)
@@ -286,3 +287,11 @@ class Planner:
     def _find_tools(self, names: Sequence[str], keys: settings.Keys) -> Toolset:
         named = [(name, self.policy.where(*keys, index)) for index, name in enumerate(names)]
         return find_tools(named, self._project, has_image=self.policy.image is not None)
+
+
+def _outside(answers: Iterable[Answer], shown: set[str]) -> tuple[Answer, ...]:
+    """Drop the guest paths at which a solution's own entries show the answers."""
+    return tuple(
+        dataclasses.replace(answer, guest_paths=tuple(path for path in answer.guest_paths if not nearest(path, shown)))
+        for answer in answers
+    )

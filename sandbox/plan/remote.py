@@ -18,7 +18,7 @@ from sandbox.errors import PolicyError, SandboxError
 from sandbox.plan.cuts import cache_folder
 from sandbox.plan.paths import normalise
 
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*(://|::)")
+_URL = re.compile(r"([\w+.-]+::)*[\w+.-]+://")
 _VERSION_KEYS = ("etag", "mtime", "lastmodified", "last_modified", "last-modified", "updated", "created", "content-md5")
 _UNUSED_KEPT_S = 7 * 24 * 3600
 
@@ -32,7 +32,7 @@ def fetch(url: str, rule: str) -> str | None:
     """Return a host path that holds the URL's file or folder, or None if there is nothing at the URL."""
     import fsspec  # slow to import, and most policies have no URL
 
-    if "::" in url.partition("://")[0] or re.search(r"::[\w+.-]+://", url):
+    if re.search(r"::[\w+.-]+://", url):
         raise PolicyError(f"{rule} is a chained URL, from which answers could not be subtracted", "use a plain URL")
     try:
         filesystem, path = fsspec.url_to_fs(url)
@@ -60,28 +60,38 @@ def _cached_copy(filesystem: Any, path: str, url: str) -> str:
         listed = filesystem.find(path, detail=True).items()
         files = {name.removeprefix(path.rstrip("/")): info for name, info in listed if not name.endswith("/")}
     versions = Path(cache_folder(), "sources", _hash(url))
-    version = versions / _hash([(name, _version(info)) for name, info in sorted(files.items())])
     name = os.path.basename(normalise(f"/{urlsplit(url).path}")) or urlsplit(url).hostname or "source"
+    marks = [(file, info.get("size"), _version_marks(info)) for file, info in sorted(files.items())]
+    version = versions / _hash(marks)
     if not version.exists():
         os.makedirs(cache_folder(), mode=0o700, exist_ok=True)
         versions.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=versions) as scratch:
             staged = Path(scratch, "version")
             _download(filesystem, path.rstrip("/"), list(files), staged / name)
-            try:
-                staged.rename(version)
-            except OSError:
-                if not version.exists():  # or else another launcher was quicker
-                    raise
+            if not all(mark for _, _, mark in marks):  # only the content can tell this version from the next
+                version = versions / _hash([(file, _content_hash(f"{staged / name}{file}")) for file in sorted(files)])
+            _publish(staged, version)
     os.utime(version)
     _prune(versions)
     return os.path.realpath(version / name)
 
 
-def _version(info: dict[str, Any]) -> object:
-    marks = sorted((key.lower(), str(value)) for key, value in info.items() if key.lower() in _VERSION_KEYS and value)
-    # With no mark of its version, a copy cannot be known to be fresh.
-    return info.get("size"), marks or time.time_ns()
+def _version_marks(info: dict[str, Any]) -> list[tuple[str, str]]:
+    return sorted((key.lower(), str(value)) for key, value in info.items() if key.lower() in _VERSION_KEYS and value)
+
+
+def _content_hash(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _publish(staged: Path, version: Path) -> None:
+    try:
+        staged.rename(version)
+    except OSError:
+        if not version.exists():  # or else it is the same content, from this launcher or another
+            raise
 
 
 def _download(filesystem: Any, path: str, names: list[str], top: Path) -> None:

@@ -44,7 +44,7 @@ def build_root(
         for path in host.private_keys:
             cuts.add(path, Cut("private keys are never shown"))
     for path, rule in tools.paths.items():
-        if cut := cuts.removing(path, named=path):
+        if cut := cuts.removing(path, named=path, is_tool=True):
             raise PolicyError(
                 f"{rule} needs {path}, which is absent ({cut.rule})", "move the tool, or narrow that rule"
             )

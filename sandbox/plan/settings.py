@@ -162,8 +162,10 @@ def limits(policy: Policy, timeout_s: float | None = None) -> Limits:
 
 def image(policy: Policy) -> Image | None:
     """Return the image, with its paths made absolute. The context defaults to the Dockerfile's folder."""
-    if policy.image is None or policy.image.dockerfile is None:
-        return policy.image and Image(name=policy.image.name)
+    if policy.image is None:
+        return None
+    if policy.image.dockerfile is None:
+        return Image(name=policy.image.name)
     dockerfile = os.path.realpath(policy.root / os.path.expanduser(policy.image.dockerfile))
     context = os.path.realpath(policy.root / os.path.expanduser(policy.image.context or os.path.dirname(dockerfile)))
     for key, path, exists in (("dockerfile", dockerfile, os.path.isfile), ("context", context, os.path.isdir)):

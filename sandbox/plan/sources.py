@@ -19,8 +19,12 @@ from sandbox.plan.paths import join, nearest, rebase
 def visible_nodes(plan: Plan) -> Iterator[Node]:
     """Yield the nodes that come from the visible entries and `files`, not the system or the tools."""
     kinds = {entry.guest_path: entry.kind for entry in plan.entries} | dict.fromkeys(plan.generated, "visible")
+    by_folder: dict[str, str | None] = {}
     for node in plan.nodes:
-        if (above := nearest(node.guest_path, kinds)) and kinds[above] == "visible":
+        folder = node.guest_path.rpartition("/")[0]
+        if folder not in by_folder:
+            by_folder[folder] = kinds.get(nearest(folder, kinds) or "")
+        if kinds.get(node.guest_path, by_folder[folder]) == "visible":
             yield node
 
 
@@ -37,6 +41,17 @@ def visible_files(plan: Plan, disk: Disk | None = None) -> Iterator[tuple[str, B
                         yield guest_path, Bind(guest_path, join(folder, name), False, status.size_bytes)
         elif isinstance(node, Bind | Content):
             yield node.guest_path, node
+
+
+def totals(plan: Plan, disk: Disk) -> tuple[int, int]:
+    """Return the number of files that `visible_files` would yield, and their size in bytes."""
+    amounts = [
+        disk.totals(node.host_path) if node.is_folder else (1, node.size_bytes)
+        for node in visible_nodes(plan)
+        if isinstance(node, Bind)
+    ]
+    amounts += [(1, len(node.data)) for node in visible_nodes(plan) if isinstance(node, Content)]
+    return sum(count for count, _ in amounts), sum(size for _, size in amounts)
 
 
 def fingerprint(plan: Plan, disk: Disk | None = None) -> str:

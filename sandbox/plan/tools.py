@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 
 from sandbox.errors import PolicyError
 from sandbox.plan import system
-from sandbox.plan.disk import Disk
+from sandbox.plan.disk import ABSENT_NAMES, Disk
 from sandbox.plan.elf import loader_paths
 from sandbox.plan.packages import editable_paths, node_packages, path_files
-from sandbox.plan.paths import follow, is_within, join, normalise
+from sandbox.plan.paths import follow, is_within, join, lineage, normalise
 from sandbox.plan.tree import unreadable_error
 
 # An installation with one of these at its top is mounted whole: a venv, conda, a JDK, Go.
 _WHOLE_MARKERS = ("pyvenv.cfg", "conda-meta", "lib/jvm.cfg", "pkg/tool")
-_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share")
+_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
 _CONDA_EXTRAS = ("envs", "pkgs", "conda-bld", ".condarc")
 _SHARED_IN_HOME = ("", ".local", ".local/share", ".local/state", ".config", ".cache")
 _SHARED = ("/opt", "/home", "/srv", "/var", "/mnt", "/etc", "/run", "/tmp", "/usr/local")  # noqa: S108 - never mounted
@@ -44,12 +44,28 @@ def find_tools(tools: list[tuple[str, str]], project: str, *, has_image: bool) -
     finder = _Finder(project, has_image)
     for name, rule in tools:
         finder.add(name, rule)
-    return finder.found
+    found = finder.found
+    found.paths = {path: rule for path, rule in found.paths.items() if not _is_covered(path, found, project)}
+    # An interpreter that only came along must not shadow a tool that was named.
+    folders = dict.fromkeys((*found.search_path, *finder.interpreter_folders))
+    found.search_path = [folder for folder in folders if folder not in system.PATH]
+    return found
+
+
+def _is_covered(path: str, found: Toolset, project: str) -> bool:
+    """Tell whether another of the tools' folders shows a path already."""
+    for above in lineage(path):
+        if above == project or above in found.left_out or os.path.basename(above) in ABSENT_NAMES:
+            return False
+        if above != path and above in found.paths:
+            return True
+    return False
 
 
 class _Finder:
     def __init__(self, project: str, has_image: bool) -> None:
         self.found = Toolset()
+        self.interpreter_folders: list[str] = []
         self._project = project
         self._has_image = has_image
         self._rule = ""
@@ -66,7 +82,7 @@ class _Finder:
         if os.path.isdir(path):
             self._add_folder(path)
         elif os.path.isfile(path):
-            self._add_command(path)
+            self._add_command(path, self.found.search_path)
         elif is_bare:
             raise PolicyError(f"{rule}: {name} is not on PATH", "install it, or give the path to it")
         else:
@@ -81,12 +97,12 @@ class _Finder:
             )
         self._mount(folder)
         self._add_prefix(real)
-        self._put_on_path(join(folder, "bin") if os.path.isdir(join(folder, "bin")) else folder)
+        self.found.search_path.append(join(folder, "bin") if os.path.isdir(join(folder, "bin")) else folder)
 
-    def _add_command(self, path: str) -> None:
+    def _add_command(self, path: str, search_path: list[str]) -> None:
         """Add a program that is to be found by its name."""
         path = self._behind_shim(path)
-        self._put_on_path(os.path.dirname(path))
+        search_path.append(os.path.dirname(path))
         self._add_program(path)
 
     def _add_program(self, path: str) -> None:
@@ -96,10 +112,9 @@ class _Finder:
         links, real = follow(path)
         if not os.path.isfile(real):
             raise PolicyError(f"{self._rule} needs {path}, which does not exist", "repair or reinstall the tool")
-        if self._has_image and self._is_system_file(real):
-            self._mount_links(links)
-            return
         self._mount(path)
+        if self._has_image and self._is_system_file(real):
+            return
         self._require_readable(real)
         for hop in (*links, real):
             folder = os.path.dirname(hop)
@@ -116,7 +131,8 @@ class _Finder:
         """Add the installation that has `bin` and `lib` in this real folder."""
         if self._is_system_file(prefix):
             return
-        if self._is_shared(prefix):
+        is_project_venv = prefix == self._project and _is_venv(prefix)
+        if self._is_shared(prefix) and not is_project_venv:
             # Python configured with --prefix=~/.local keeps its library beside everything else's.
             if program and os.path.basename(program).startswith("python"):
                 for landmark in glob.glob(f"{glob.escape(prefix)}/lib/python*/os.py"):
@@ -125,7 +141,7 @@ class _Finder:
         if prefix in self._seen:
             return
         self._seen.add(prefix)
-        if any(os.path.exists(join(prefix, marker)) for marker in _WHOLE_MARKERS):
+        if _is_installation(prefix) and not is_project_venv:
             self._mount(prefix)
         elif any(os.path.isdir(join(prefix, part)) for part in ("lib", "lib64", "libexec")):
             for part in _PREFIX_PARTS:
@@ -183,7 +199,7 @@ class _Finder:
         # The interpreter next to a script, as in nvm's bin folder, is the one it was installed for.
         found = shutil.which(name, path=os.path.dirname(beside)) or (None if self._has_image else _which(name))
         if found:
-            self._add_command(found)
+            self._add_command(found, self.interpreter_folders)
         elif not self._has_image:
             raise PolicyError(f"{self._rule}: {beside} needs {name}, which is not on PATH", f"install {name}")
 
@@ -214,17 +230,13 @@ class _Finder:
         links, real = follow(path)
         if os.path.exists(real) and not self._is_shared(real):
             self._mount_links(links)
-            if not (self._has_image and self._is_system_file(real)):
+            if not self._is_system_file(real):
                 self.found.paths.setdefault(real, self._rule)
 
     def _mount_links(self, links: list[str]) -> None:
         for link in links:
             if not self._is_system_file(link):
                 self.found.paths.setdefault(link, self._rule)
-
-    def _put_on_path(self, folder: str) -> None:
-        if folder not in (*system.PATH, *self.found.search_path):
-            self.found.search_path.append(folder)
 
     def _require_readable(self, real: str) -> None:
         disk = Disk()
@@ -238,9 +250,15 @@ class _Finder:
     def _is_shared(self, real: str) -> bool:
         """Tell whether a folder holds more than one tool's files, and so must never be mounted whole."""
         home = os.path.realpath(os.path.expanduser("~"))
-        shared = (self._project, *_SHARED, *(join(home, name) for name in _SHARED_IN_HOME))
+        shared = [*_SHARED, *(join(home, name) for name in _SHARED_IN_HOME)]
+        if real == self._project or not _is_installation(real):  # a project inside one is subtracted from it
+            shared.append(self._project)
         is_a_home = real == "/root" or os.path.dirname(real) == "/home" or os.path.basename(real) == ".local"
         return is_a_home or any(is_within(folder, real) for folder in shared)
+
+
+def _is_installation(folder: str) -> bool:
+    return any(os.path.exists(join(folder, marker)) for marker in _WHOLE_MARKERS)
 
 
 def _is_venv(folder: str) -> bool:

@@ -118,7 +118,7 @@ class _Composer:
     def _cut_on_the_way(self, layer: _Layer) -> Cut | None:
         """Return what removes a path, or any folder between it and the one that its rule named."""
         source, host_path, _ = layer
-        if cut := source.cuts.removing(host_path, source.named):
+        if cut := source.cuts.removing(host_path, source.named, is_tool=source.entry.kind == "tool"):
             return cut
         for name in relative(host_path, source.named).split("/"):
             if name in ABSENT_NAMES:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from sandbox.plan.disk import Disk
-from sandbox.plan.model import Bind, Entry, Folder, Node
+from sandbox.plan.model import Bind, Entry, Folder, Link, Node
 from sandbox.plan.paths import RESERVED, add_parents, lineage, nearest, rebase
 
 
@@ -34,6 +34,8 @@ class View:
         folder = os.path.dirname(host_path)
         if self._disk.real(folder) != folder or (status := self._disk.stat(host_path)) is None:
             return None
+        if status.kind == "link":
+            return Link(guest_path, os.readlink(host_path))
         return Bind(guest_path, host_path, status.kind == "folder", status.size_bytes)
 
     def places(self, host_path: str) -> dict[str, Entry]:

@@ -9,7 +9,7 @@ from sandbox.plan import hints, remote, system
 from sandbox.plan.cuts import Cuts
 from sandbox.plan.disk import Disk
 from sandbox.plan.globs import Matches, expand
-from sandbox.plan.model import WORKSPACE, Entry
+from sandbox.plan.model import OUTPUT, WORKSPACE, Entry
 from sandbox.plan.paths import destination, is_within, join, rebase, relative
 from sandbox.plan.tree import Source, named_source
 from sandbox.policy.models import Visible
@@ -31,17 +31,17 @@ class VisibleRules:
         is_repeated = "held" in scopes(f"{visible.from_} {visible.to}")
         for number, item in enumerate(held if is_repeated else held[:1]):
             pairs = _pairs(visible, rule, held[0], item)
-            found = [(pattern, self._match(pattern, rule), to) for pattern, to in pairs]
+            found = [(pattern, self._match(pattern, rule, remote.is_url(visible.from_)), to) for pattern, to in pairs]
             missing = [pattern for pattern, matches, _ in found if not matches.paths]
             if (missing or not found) and number == 0 and not visible.optional:
                 raise self._no_match(visible, rule, fold, item, missing)
             for _, matches, to in found:
                 yield from self._sources(matches, to, rule, visible.writable, cuts)
 
-    def _match(self, pattern: str, rule: str) -> Matches:
+    def _match(self, pattern: str, rule: str, is_url: bool) -> Matches:
         with self._lock:
             if pattern not in self._matches:
-                if remote.is_url(pattern):
+                if is_url:
                     path = remote.fetch(pattern, rule)
                     self._matches[pattern] = Matches(path or pattern, (path,) if path else (), is_literal=True)
                 else:
@@ -70,6 +70,8 @@ class VisibleRules:
         for path in matches.paths:
             rest = relative(path, matches.base)
             guest_path = join(guest_base, rest)
+            if rest and guest_path == OUTPUT:
+                continue  # `*` takes in the project's own output folder only by chance
             guest_path = guest_path if self._has_image else system.through_top_links(guest_path)
             entry = Entry(
                 host_path=join(real, rest), guest_path=guest_path, kind="visible", rule=rule, writable=writable
