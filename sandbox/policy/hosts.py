@@ -29,6 +29,8 @@ class HostRule:
 
 def normal_host(host: str) -> str | None:
     """Return the one spelling of a name or an address, or None if it is neither."""
+    if "%" in host:  # an IPv6 zone may be any text, so `::1%.example.org` would pass for a subdomain
+        return None
     try:
         return str(ipaddress.ip_address(host[1:-1] if host.startswith("[") and host.endswith("]") else host))
     except ValueError:

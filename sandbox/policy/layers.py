@@ -33,6 +33,8 @@ class Layer:
         self.data = self._merge(self.data, other.data, (), other)
 
     def _merge(self, base: Any, value: Any, keys: KeyPath, other: "Layer") -> Any:
+        if value is None and keys[:-1] == ("secrets",) and base:
+            return base  # naming a preset's secret again must not strip it of its gateway
         combines = keys not in _REPLACED and keys[:-1] != ("files",)
         if combines and isinstance(base, dict) and isinstance(value, dict):
             if keys in other.places:

@@ -77,11 +77,12 @@ class _Loader:
             raise PolicyError(f"{where} must be a list of presets or files", "write it as `extends: [claude-code]`")
         for index, name in enumerate(names):
             self.add_file(self._find(name, folder, chain, describe(layer.places, ("extends", index))), chain)
-        if layer.data.setdefault("version", 1) != 1:  # checked here, or a later layer's version would mask it
+        if layer.data.get("version", 1) not in (1, "1"):  # checked here, or a later layer's version would mask it
             where = describe(layer.places, ("version",))
             raise PolicyError(
                 f"{where} is {layer.data['version']!r}, but this release reads only 1", "write `version: 1`"
             )
+        layer.data["version"] = 1
         if isinstance(root := layer.data.get("root"), str | int | Path):
             layer.data["root"] = folder / os.path.expanduser(str(root))
         if self.default_root is None and folder != _presets():

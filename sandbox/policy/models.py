@@ -124,7 +124,9 @@ class Secret(Model):
         return self
 
 
-_SecretOrBlank = Annotated[Secret, BeforeValidator(lambda value: {} if value is None else value)]
+_SecretOrBlank = Annotated[
+    Secret, BeforeValidator(lambda value: {} if value is None else value, json_schema_input_type=Secret | None)
+]
 
 
 class Image(Model):

@@ -23,6 +23,7 @@ MAX_YAML_BYTES = 4 << 20
 """Lower, because YAML is some hundred times slower to parse."""
 
 _DELIMITERS = ",;\t|"
+_JSON_HINT = "JSON has no comments or trailing commas; .json holds one list, and .jsonl one whole record on each line"
 _JSON_VALUE_START = re.compile(r"[^\s,:]")
 
 
@@ -110,9 +111,9 @@ def _parse_json(text: str, file: str, line: int | None) -> Any:
     try:
         data = json.loads(text, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
-        hint = "name a file that has one record on each line .jsonl" if error.msg == "Extra data" else None
-        hint = "JSON Lines has one whole record on each line" if line else hint
-        raise PolicyError(f"{file}:{line or error.lineno}: not valid JSON: {error.msg.lower()}", hint) from None
+        rest = text[error.pos : error.pos + 20].partition("\n")[0]
+        cause = f"{error.msg.lower().removesuffix(' at')} at {repr(rest) if rest else 'the end'}"
+        raise PolicyError(f"{file}:{line or error.lineno}: not valid JSON: {cause}", _JSON_HINT) from None
     except ValueError as error:
         raise PolicyError(f"{where}: {error}") from None
     except RecursionError:

@@ -35,7 +35,8 @@ def id_of(row: Row, key: str) -> str:
     if loose_id(value):
         return record_id(value)
     if key not in record and value is None:
-        raise PolicyError(f"{row.where} has no field {key} to identify it", suggest(key, map(str, record), "fields"))
+        hint = suggest(key, map(str, record), "fields (which in CSV the first row must name)")
+        raise PolicyError(f"{row.where} has no field {key} to identify it", hint)
     raise PolicyError(f"{row.where} has no ID: its {key} is {value!r:.80}", "give each record a text or a number there")
 
 

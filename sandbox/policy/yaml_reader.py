@@ -85,7 +85,9 @@ def _syntax_error(error: MarkedYAMLError, text: str, file: str) -> PolicyError:
     nearby = "\n".join(text.split("\n")[opened.line : mark.line + 1])
     if re.search(r"^ *\t", nearby, re.MULTILINE) or "'\\t'" in error.problem:
         return PolicyError(f"{file}:{mark.line + 1}: YAML does not allow a tab here", "indent with spaces")
-    if re.search(r"\{(target\.|held\.|prompt\}|model)|[\[ ]\*", nearby):
+    if "\N{NO-BREAK SPACE}" in nearby:
+        hint = "there is a no-break space here, as in text copied from a web page: make it an ordinary space"
+    elif re.search(r"\{(target\.|held\.|prompt\}|model)|[\[ ]\*", nearby):
         hint = 'put quotes round a text that has braces or starts with *, as in "{target.id}.csv"'
     else:
         hint = "check the indentation, and put quotes round a text that has a colon, a bracket or a #"
