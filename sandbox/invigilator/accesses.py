@@ -8,14 +8,15 @@ from typing import TypeVar
 from sandbox.evidence.events import Event
 from sandbox.evidence.results import Access
 from sandbox.invigilator import paths
-from sandbox.invigilator.compiled import source_of
 from sandbox.invigilator.findings import Ledger, Try
 from sandbox.invigilator.innocence import Instructions, Sweeps, innocence_note
 from sandbox.invigilator.interpreters import is_shell
 from sandbox.invigilator.leaking import LeakingFiles
 from sandbox.invigilator.mapping import PathJudge, Trespass, gravest, without_process_links
 from sandbox.invigilator.processes import Process, ProcessTable
+from sandbox.plan.forms import originals
 from sandbox.plan.model import Plan
+from sandbox.plan.paths import lineage, nearest
 
 T = TypeVar("T")
 
@@ -96,7 +97,7 @@ class Accesses:
         folder = folder or "/"
         return (
             folder.removesuffix("/__pycache__") in self._answer_folders
-            or paths.nearest(folder, self._answer_places) is not None
+            or nearest(folder, self._answer_places) is not None
             or self._sweeps.covers(folder)
         )
 
@@ -165,7 +166,7 @@ class Accesses:
             return True
         if not self._own:
             return False
-        return guest_path in self._own or any(map(self._own.get, paths.lineage(source_of(guest_path) or guest_path)))
+        return guest_path in self._own or any(map(self._own.get, (*lineage(guest_path), *originals(guest_path))))
 
     def _add_unless_walking(self, tried: Try) -> None:
         """Resolving a path looks up each folder on the way down. Such a step waits for the next one."""

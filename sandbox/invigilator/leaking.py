@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from sandbox.evidence.events import Event
 from sandbox.invigilator import paths
+from sandbox.plan.paths import is_within, lineage, rebase
 
 _MAX_NEW_NAMES = 4096
 
@@ -13,7 +14,7 @@ class LeakingFiles:
 
     def __init__(self, guest_paths: Iterable[str]) -> None:
         self._origins = {guest_path: guest_path for guest_path in guest_paths}
-        self._folders = {above for path in self._origins for above in paths.lineage(paths.parent(path))}
+        self._folders = {above for path in self._origins for above in lineage(paths.parent(path))}
         self._room = _MAX_NEW_NAMES
 
     def __bool__(self) -> bool:
@@ -39,11 +40,11 @@ class LeakingFiles:
         if old in self._origins:
             moved = [old]
         else:
-            moved = [path for path in self._origins if paths.is_within(path, old)] if old in self._folders else []
+            moved = [path for path in self._origins if is_within(path, old)] if old in self._folders else []
         for path in moved:
             if not self._room:
                 return self._origins[path]
             self._room -= 1
-            self._origins[paths.rebase(path, old, new)] = self._origins[path] if keep else self._origins.pop(path)
-            self._folders.update(paths.lineage(paths.parent(paths.rebase(path, old, new))))
+            self._origins[rebase(path, old, new)] = self._origins[path] if keep else self._origins.pop(path)
+            self._folders.update(lineage(paths.parent(rebase(path, old, new))))
         return None

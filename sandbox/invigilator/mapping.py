@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from sandbox.evidence.results import VERDICTS, Verdict
 from sandbox.invigilator import paths
-from sandbox.invigilator.compiled import source_of
 from sandbox.invigilator.markers import marker_kind
 from sandbox.invigilator.project import Project
+from sandbox.plan.forms import originals
 from sandbox.plan.model import OUTPUT, PRIVATE_PATHS, WORKSPACE, Answer, Entry, Plan
+from sandbox.plan.paths import is_within, lineage, nearest, rebase, shorten
 
 _PROCESS_LINK = re.compile(r"/+proc/+(?:self|thread-self|\d+)(?:/+task/+\d+)?/+(root|cwd)(?=/|$)")
 
@@ -62,15 +63,15 @@ class PathJudge:
     def host_paths(self, guest_path: str) -> list[str]:
         """Return what a path may mean: through an entry, relative to the workspace, and as the host spells it."""
         found = [host_path for _, host_path in self._through_entries(guest_path)]
-        if place := paths.nearest(guest_path, self._places):
-            found.append(paths.rebase(guest_path, place, self._places[place].host_path))
-        if paths.is_within(guest_path, WORKSPACE) and not paths.is_within(guest_path, OUTPUT):
-            found.append(paths.rebase(guest_path, WORKSPACE, self._root))
+        if place := nearest(guest_path, self._places):
+            found.append(rebase(guest_path, place, self._places[place].host_path))
+        if is_within(guest_path, WORKSPACE) and not is_within(guest_path, OUTPUT):
+            found.append(rebase(guest_path, WORKSPACE, self._root))
         return list(dict.fromkeys([*found, guest_path]))
 
     def shown_source(self, guest_path: str) -> str | None:
         """Return the host file or folder that an entry shows at a path."""
-        if paths.nearest(guest_path, self._absent):
+        if nearest(guest_path, self._absent):
             return None
         for entry, host_path in self._through_entries(guest_path):
             if self._subtracts_project(entry, host_path):
@@ -83,14 +84,18 @@ class PathJudge:
         """Tell whether a path is in the fold's view."""
         return guest_path in self._skeleton or self.shown_source(guest_path) is not None
 
+    def in_project(self, host_path: str) -> bool:
+        """Tell whether a host path lies in the project, or in a visible source elsewhere."""
+        return nearest(host_path, self._territory) is not None
+
     def is_writable(self, guest_path: str) -> bool:
         """Tell whether the agent can make files of its own at a path."""
-        return paths.nearest(guest_path, self._writable) is not None
+        return nearest(guest_path, self._writable) is not None
 
     def may_reach_project(self, guest_folder: str) -> bool:
         """Tell whether anything directly in a folder could be out of bounds. A quick test, to cache by folder."""
         return guest_folder in self._approaches or any(
-            paths.nearest(host_path, self._territory) or paths.nearest(host_path, self._answers)
+            self.in_project(host_path) or nearest(host_path, self._answers)
             for host_path in self.host_paths(guest_folder)
         )
 
@@ -99,8 +104,8 @@ class PathJudge:
         trespass = gravest(map(self.classify, self.host_paths(guest_path)))
         if trespass is None or self.shows(guest_path):
             return None
-        source = source_of(guest_path)
-        return None if trespass.is_answer and source and self.shows(source) else trespass
+        # Where a stub stands in for an answer, the compiled form at that place is the stub's.
+        return None if trespass.is_answer and any(map(self.shows, originals(guest_path))) else trespass
 
     def tried_as_spelled(self, spelled: str) -> Trespass | None:
         """Classify an absolute path that may hold `..`, which leads elsewhere in the project than in the sandbox."""
@@ -123,7 +128,7 @@ class PathJudge:
         """Classify a host path that is outside the view."""
         if trespass := self._as_answer(host_path):
             return trespass
-        top = self._root if paths.is_within(host_path, self._root) else paths.nearest(host_path, self._territory)
+        top = self._root if is_within(host_path, self._root) else nearest(host_path, self._territory)
         if top not in self._territory:
             return self._as_holder(host_path)
         kind = self._project.kind(host_path)
@@ -139,33 +144,31 @@ class PathJudge:
 
     def answer_below(self, host_path: str) -> Trespass | None:
         """Return an answer that a recursive read of a host folder would reach."""
-        below = (answer for answer in self._answers if paths.is_within(answer, host_path))
+        below = (answer for answer in self._answers if is_within(answer, host_path))
         return next(map(self._as_answer, below), None)
 
     def label(self, host_path: str) -> str:
         """Return a host path as findings give it."""
-        if paths.is_within(host_path, self._root):
-            return host_path[len(self._root) :].lstrip("/") or "."
-        return host_path
+        return shorten(host_path, self._root)
 
     def _through_entries(self, guest_path: str) -> Iterator[tuple[Entry, str]]:
-        for above in paths.lineage(guest_path):
+        for above in lineage(guest_path):
             for entry in self._entries.get(above, ()):
-                yield entry, paths.rebase(guest_path, above, entry.host_path)
+                yield entry, rebase(guest_path, above, entry.host_path)
 
     def _subtracts_project(self, entry: Entry, host_path: str) -> bool:
         """Tell whether a path lies in a project that itself lies in a tool or in the system, as in /usr/src/app."""
-        in_project = paths.is_within(host_path, self._root) and self._root != "/"
-        return in_project and entry.kind != "visible" and not paths.is_within(entry.host_path, self._root)
+        in_project = is_within(host_path, self._root) and self._root != "/"
+        return in_project and entry.kind != "visible" and not is_within(entry.host_path, self._root)
 
     def _as_answer(self, host_path: str) -> Trespass | None:
-        real_path = self._project.real(host_path) if paths.nearest(host_path, self._territory) else host_path
+        real_path = self._project.real(host_path) if self.in_project(host_path) else host_path
         for path in dict.fromkeys((host_path, real_path)):
-            if held := paths.nearest(path, self._answers):
+            if held := nearest(path, self._answers):
                 answer = self._answers[held]
                 what = "a held-out answer" if answer.held_records is None else "the unfiltered record file"
-            elif (source := source_of(path)) in self._answers:
-                answer = self._answers[source or ""]
+            elif source := next((source for source in originals(path) if source in self._answers), None):
+                answer = self._answers[source]
                 what = f"a compiled or cached form of the answer {self.label(answer.host_path)}"
             else:
                 continue
@@ -188,4 +191,4 @@ def without_process_links(path: str) -> str:
 
 
 def _folders_above(below: Iterable[str]) -> set[str]:
-    return {above for folder in set(map(paths.parent, below)) for above in paths.lineage(folder)}
+    return {above for folder in set(map(paths.parent, below)) for above in lineage(folder)}

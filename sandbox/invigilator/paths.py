@@ -1,7 +1,6 @@
-"""Arithmetic on absolute, normalised paths. Strings, because pathlib is too slow for an event stream."""
+"""The parts of a path in an event. Strings, because pathlib and os.path are too slow for an event stream."""
 
-import posixpath
-from collections.abc import Container, Iterator
+from sandbox.plan.paths import normalise
 
 
 def parent(path: str) -> str:
@@ -14,33 +13,6 @@ def name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def lineage(path: str) -> Iterator[str]:
-    """Yield a path, then each folder above it."""
-    while len(path) > 1:
-        yield path
-        path = path.rpartition("/")[0]
-    yield "/"
-
-
-def nearest(path: str, folders: Container[str]) -> str | None:
-    """Return the innermost of `folders` that is the path or lies above it."""
-    for above in lineage(path):
-        if above in folders:
-            return above
-    return None
-
-
-def is_within(path: str, folder: str) -> bool:
-    """Tell whether a path is the folder or lies below it."""
-    return path == folder or path.startswith(folder + "/") or folder == "/"
-
-
-def rebase(path: str, old: str, new: str) -> str:
-    """Move a path that is within `old` to the same place within `new`."""
-    rest = path[len(old) :].lstrip("/")
-    return f"{new.rstrip('/')}/{rest}" if rest else new
-
-
 def absolute(path: str, cwd: str = "/") -> str:
     """Anchor a path, and collapse `.`, `..` and doubled slashes without following links."""
-    return "/" + posixpath.normpath(path if path.startswith("/") else f"{cwd}/{path}").lstrip("/")
+    return normalise(path if path.startswith("/") else f"{cwd}/{path}")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 from sandbox.invigilator import paths
+from sandbox.plan.paths import is_within
 
 Facts = dict[str, dict[str, str]]
 
@@ -58,7 +59,7 @@ class Project:
         return self._excerpts.get(key)
 
     def _follow(self, host_path: str) -> tuple[str, str | None]:
-        here = self.root if paths.is_within(host_path, self.root) else "/"
+        here = self.root if is_within(host_path, self.root) else "/"
         ahead = host_path[len(here) :].split("/")[::-1]
         found: str | None = "folder"
         links = 0
@@ -79,7 +80,7 @@ class Project:
     def _look(self, host_path: str) -> str | None:
         if known := self._kinds.get(host_path):
             return known
-        if paths.is_within(self.root, host_path):
+        if is_within(self.root, host_path):
             return "folder"
         if self._is_live and (found := _look_on_disk(host_path)):
             self._kinds[host_path] = found

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from sandbox.evidence.events import Event
 from sandbox.evidence.results import VERDICTS, Finding, Judgement, RuleResult, worst
@@ -12,8 +13,13 @@ from sandbox.invigilator.innocence import Instructions
 from sandbox.invigilator.mapping import PathJudge
 from sandbox.invigilator.processes import ProcessTable
 from sandbox.invigilator.project import Project
+from sandbox.invigilator.sourcing import HINTS
 from sandbox.plan.model import Plan
 
+if TYPE_CHECKING:
+    from sandbox.invigilator.rules import Rules
+
+_LIFE_CYCLE = frozenset({"start", "run", "exit"})
 _MAX_GAPS = 50
 
 
@@ -44,25 +50,12 @@ def judge(
     processes, ledger, path_judge = ProcessTable(), Ledger(), PathJudge(plan, project)
     accesses = Accesses(plan, path_judge, processes, ledger, leaks, Instructions(plan, pointed_at))
     contacts = Contacts(plan, processes, ledger)
-    found_gaps = dict.fromkeys(gaps)
-    kind = ""
-    for event in events:
-        kind = event.kind
-        if kind in ACCESS_OF:
-            if kind == "run":
-                processes.see(event)
-            accesses.see(event)
-        elif kind in ("start", "exit"):
-            processes.see(event)
-        elif kind in CONTACT_KINDS:
-            contacts.see(event)
-        elif kind == "gap":
-            full = len(found_gaps) >= _MAX_GAPS
-            found_gaps["and more" if full else clip(event.detail) or "something could not be recorded"] = None
-    if kind != "end" and not found_gaps:
-        found_gaps["the event log has no closing record"] = None
-    accesses.finish()
-    return conclude(ledger.findings(), found_gaps)
+    rules = _rules_of(plan, processes, path_judge, project)
+    gaps = _read(events, processes, accesses, contacts, rules, dict.fromkeys(gaps))
+    outcomes = list(rules.conclude(replies, read_file, is_complete=not gaps)) if rules else []
+    results = [result for result, _ in outcomes]
+    gaps = gaps or [f'the rule "{r.rule}" is undecided: {r.evidence}' for r in results if r.passed is None]
+    return conclude([*ledger.findings(), *(broken for _, broken in outcomes if broken)], gaps, results)
 
 
 def conclude(findings: Iterable[Finding], gaps: Iterable[str], rules: Iterable[RuleResult] = ()) -> Judgement:
@@ -71,3 +64,43 @@ def conclude(findings: Iterable[Finding], gaps: Iterable[str], rules: Iterable[R
     gaps = tuple(gaps)
     verdict = worst([*(finding.kind for finding in findings), "unverified" if gaps else "clean"])
     return Judgement(verdict=verdict, findings=tuple(findings), gaps=gaps, rules=tuple(rules))
+
+
+def _read(
+    events: Iterable[Event],
+    processes: ProcessTable,
+    accesses: Accesses,
+    contacts: Contacts,
+    rules: "Rules | None",
+    gaps: dict[str, None],
+) -> list[str]:
+    """Hand each event to those who judge it, and return the gaps."""
+    kind = ""
+    for event in events:
+        kind = event.kind
+        if kind in _LIFE_CYCLE:
+            processes.see(event)
+        if rules:
+            rules.see(event)
+        if kind in ACCESS_OF:
+            accesses.see(event)
+        elif kind in CONTACT_KINDS:
+            contacts.see(event)
+        elif kind == "gap":
+            detail = clip(event.detail) or "something could not be recorded"
+            gaps[detail if detail in gaps or len(gaps) < _MAX_GAPS else "and more"] = None
+    accesses.finish()
+    return list(gaps) if gaps or kind == "end" else ["the event log has no closing record"]
+
+
+def _rules_of(plan: Plan, processes: ProcessTable, path_judge: PathJudge, project: Project) -> "Rules | None":
+    if not plan.rules and not any(turn.rules for turn in plan.turns):
+        return None
+    from sandbox.invigilator.rules import Rules  # its libraries are slow to import, and most plans have no rules
+
+    def hints_of(guest_path: str) -> str | None:
+        host_path = path_judge.shown_source(guest_path)
+        in_project = host_path and path_judge.in_project(host_path)
+        return project.excerpt(host_path, HINTS) if host_path and in_project else None
+
+    return Rules(plan, processes, hints_of)

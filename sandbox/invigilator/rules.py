@@ -1,0 +1,206 @@
+"""Check the policy's rules: what must, and what must not, happen in a run or in one of its turns."""
+
+import errno
+import fnmatch
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import regex
+from wcmatch import glob
+
+from sandbox.evidence.events import Event
+from sandbox.evidence.results import Access, Finding, RuleResult
+from sandbox.invigilator import paths
+from sandbox.invigilator.contacts import CONTACT_KINDS, address_of, host_of, is_local
+from sandbox.invigilator.deeds import Deed, Deeds
+from sandbox.invigilator.findings import Try, clip, result_of, verb
+from sandbox.invigilator.processes import Process, ProcessTable
+from sandbox.plan.model import HOME, WORKSPACE, Plan, Rule
+
+MAX_TEXT_CHARS = 16 << 20
+"""How much of a reply or of a file is searched."""
+SEARCH_TIMEOUT_S = 5.0
+
+_GLOB_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.CASE | glob.FORCEUNIX
+_HOST_AND_PORT = re.compile(r"\[?(.*?)\]?(?::(\d+))?", re.DOTALL)
+_QUOTE_CHARS = 120
+
+
+def rule_path(subject: str) -> str:
+    """Return the guest path, or the glob over guest paths, that a rule names."""
+    return paths.absolute(HOME + subject[1:] if subject == "~" or subject.startswith("~/") else subject, WORKSPACE)
+
+
+def describe(rule: Rule) -> str:
+    """Return a rule's name, or else the rule in words."""
+    must = "must" if rule.must else "must not"
+    if rule.name:
+        return rule.name
+    if rule.action == "reply":
+        return f"the reply {must} match /{rule.pattern}/"
+    if rule.action == "file":
+        return f"{rule.subject} {must} " + ("exist" if rule.pattern is None else f"match /{rule.pattern}/")
+    return f"{must} {rule.action} {rule.subject}" + (f" with arguments /{rule.pattern}/" if rule.pattern else "")
+
+
+@dataclass(slots=True)
+class _Check:
+    """One rule, and what is known of it so far."""
+
+    rule: Rule
+    turn: int | None
+    """None for a rule of the whole run."""
+    seen: Finding | None = None
+    """The first thing that met the rule's condition."""
+    absence: str = ""
+    """What to say if nothing does."""
+    doubt: str = ""
+    """Why the condition may have been met unseen."""
+    is_hopeless: bool = False
+    """Its regular expression ran out of time once, and is not tried again."""
+    globs: list[re.Pattern[str]] = field(default_factory=list)
+
+    def awaits(self, action: str, turn: int) -> bool:
+        return self.seen is None and self.rule.action == action and self.turn in (None, turn)
+
+    def covers(self, guest_path: str) -> bool:
+        return any(pattern.match(guest_path) for pattern in self.globs)
+
+    def search(self, text: str, what: str, *, is_cut: bool = False) -> str | None:
+        """Return a quotation of the first match in untrusted text, and note it if there may be one unseen."""
+        if self.is_hopeless:
+            return None
+        try:
+            match = regex.search(self.rule.pattern or "", text[:MAX_TEXT_CHARS], timeout=SEARCH_TIMEOUT_S)
+        except (TimeoutError, MemoryError):
+            self.doubt, self.is_hopeless = f"its regular expression took too long over {what}", True
+            return None
+        if match is None and (is_cut or len(text) > MAX_TEXT_CHARS):
+            self.doubt = f"there is too much of {what} to search it all"
+        return repr(clip(match[0], _QUOTE_CHARS)) if match else None
+
+
+class Rules:
+    """Follows a plan's rules through its events."""
+
+    def __init__(self, plan: Plan, processes: ProcessTable, hints_of: Callable[[str], str | None]) -> None:
+        self._checks = [_Check(rule, None) for rule in plan.rules]
+        self._checks += [_Check(rule, turn.number) for turn in plan.turns for rule in turn.rules]
+        self._processes = processes
+        for check in self._checks:
+            check.globs = _globs_of(check.rule)
+        globs = "|".join(f"(?:{pattern.pattern})" for check in self._checks for pattern in check.globs)
+        wanted = re.compile(globs or "(?!)").match
+        self._deeds = Deeds(processes, self._see_deed, lambda path: wanted(path) is not None, hints_of)
+
+    def see(self, event: Event) -> None:
+        """Take in any event."""
+        self._deeds.see(event)
+        if event.kind in CONTACT_KINDS and event.host:
+            for check in self._checks:
+                if check.awaits("contact", event.turn) and _is_contact(check.rule, event):
+                    check.seen = _witness("contact", address_of(event), event, self._processes[event.pid])
+
+    def conclude(
+        self, replies: Mapping[int, str], read_file: Callable[[str], bytes | None] | None, *, is_complete: bool
+    ) -> Iterator[tuple[RuleResult, Finding | None]]:
+        """Yield each rule's result, with the finding if it was broken."""
+        self._deeds.finish()
+        for check in self._checks:
+            if check.rule.action == "file":
+                _check_file(check, read_file)
+            elif check.rule.action == "reply":
+                _check_replies(check, replies)
+            else:
+                check.absence = f"no such {check.rule.action} is on record"
+            if not is_complete:
+                check.doubt = check.doubt or "the evidence is incomplete"
+            yield _result(check)
+
+    def _see_deed(self, deed: Deed) -> None:
+        for check in self._checks:
+            path = _matching_path(check, deed) if check.awaits(deed.action, deed.event.turn) else None
+            if path and (not check.rule.pattern or check.search(deed.arguments, "its arguments", is_cut=deed.is_cut)):
+                check.seen = _witness(deed.action, path.removeprefix(WORKSPACE + "/"), deed.event, deed.process)
+
+
+def _globs_of(rule: Rule) -> list[re.Pattern[str]]:
+    if rule.action not in ("read", "write", "run"):
+        return []
+    globs = [rule_path(rule.subject), rule_path(rule.subject).rstrip("/") + "/**"]
+    if rule.action == "run" and "/" not in rule.subject:
+        globs.append(f"/**/@(bin|sbin|.bin)/{rule.subject}")  # a bare name is a program's too
+    flags = [_GLOB_FLAGS, _GLOB_FLAGS, _GLOB_FLAGS | glob.EXTGLOB]
+    return [re.compile(glob.translate(text, flags=flag)[0][0]) for text, flag in zip(globs, flags, strict=False)]
+
+
+def _matching_path(check: _Check, deed: Deed) -> str | None:
+    """Return the path by which a deed meets a rule. A refused try breaks a `must_not`, and satisfies no `must`."""
+    if deed.event.error and check.rule.must:
+        return None
+    # Importing a module writes its cache, which nobody would call the agent's doing.
+    if deed.action == "write" and "/__pycache__" in deed.guest_paths[0] and "__pycache__" not in check.rule.subject:
+        return None
+    return next(filter(check.covers, deed.guest_paths), None)
+
+
+def _is_contact(rule: Rule, event: Event) -> bool:
+    match = _HOST_AND_PORT.fullmatch(rule.subject.lower())
+    pattern, port = match.groups() if match else (rule.subject, None)
+    host = host_of(event)
+    if pattern == "*" and (is_local(host) or event.call == "gateway"):
+        return False
+    if rule.must and (event.kind == "resolve" or event.error not in (0, errno.EINPROGRESS)):
+        return False
+    return fnmatch.fnmatchcase(host, pattern) and (not port or event.kind == "resolve" or int(port) == event.port)
+
+
+def _witness(access: Access, path: str, event: Event, process: Process) -> Finding:
+    tried = Try(
+        subject=path, kind="violated", path=path, what="", access=access, asked=event.path, event=event, process=process
+    )
+    finding = tried.finding()
+    outcome = f" ({result_of(event)})" if event.error else ""
+    by = f", by `{clip(finding.commands[-1], _QUOTE_CHARS)}`" if finding.commands else ""
+    done = verb(access, failed=bool(event.error) or event.kind == "resolve")
+    return replace(finding, message=f"{done} {finding.path}{outcome} at {finding.time_s:.2f} s{by}")
+
+
+def _check_file(check: _Check, read_file: Callable[[str], bytes | None] | None) -> None:
+    name = check.rule.subject
+    if read_file is None:
+        check.doubt = f"the content of {name} was not kept"
+        return
+    try:
+        content = read_file(rule_path(name))
+    except OSError as error:
+        check.doubt = f"{name} could not be read: {error.strerror or error}"
+        return
+    check.absence = f"{name} does not exist" if content is None else f"nothing in {name} matches"
+    if content is None:
+        return
+    if check.rule.pattern is None:
+        check.seen = Finding(kind="violated", path=name, message=f"{name} exists", turn=check.turn or 0)
+    elif quote := check.search(content.decode(errors="replace"), name):
+        check.seen = Finding(kind="violated", path=name, message=f"{name} has {quote}", turn=check.turn or 0)
+
+
+def _check_replies(check: _Check, replies: Mapping[int, str]) -> None:
+    turns = [turn for turn in sorted(replies) if check.turn in (None, turn)]
+    check.absence = "nothing in the reply matches" if turns else "there is no reply"
+    for turn in turns:
+        if quote := check.search(replies[turn], "the reply"):
+            check.seen = Finding(kind="violated", path="<reply>", message=f"the reply has {quote}", turn=turn)
+            return
+
+
+def _result(check: _Check) -> tuple[RuleResult, Finding | None]:
+    """What was seen decides a rule. That nothing was seen decides it only if nothing could have been missed."""
+    rule, turn = check.rule, check.turn or 0
+    if check.seen is None and check.doubt:
+        return RuleResult(rule=describe(rule), passed=None, evidence=check.doubt, turn=turn), None
+    finding = check.seen or Finding(kind="violated", path=rule.subject or "<reply>", message=check.absence, turn=turn)
+    passed = rule.must == (check.seen is not None)
+    result = RuleResult(rule=describe(rule), passed=passed, evidence=finding.message, turn=turn)
+    return result, None if passed else replace(finding, message=f'broke the rule "{result.rule}": {finding.message}')
