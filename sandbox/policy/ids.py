@@ -1,5 +1,7 @@
 """IDs: how one is shown, and when two spellings are the same ID."""
 
+import numbers
+import os
 import re
 import unicodedata
 
@@ -16,7 +18,7 @@ def record_id(value: object) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    if isinstance(value, str | int | float) and value == value:  # NaN is how pandas writes a missing key
+    if isinstance(value, str | numbers.Real | os.PathLike) and value == value:  # NaN is how pandas writes a missing key
         return str(value).strip()
     return ""
 

@@ -79,9 +79,7 @@ class _Loader:
             self.add_file(self._find(name, folder, chain, describe(layer.places, ("extends", index))), chain)
         if layer.data.get("version", 1) not in (1, "1"):  # checked here, or a later layer's version would mask it
             where = describe(layer.places, ("version",))
-            raise PolicyError(
-                f"{where} is {layer.data['version']!r}, but this release reads only 1", "write `version: 1`"
-            )
+            raise PolicyError(f"{where} must be 1, the only version that this release reads", "write `version: 1`")
         layer.data["version"] = 1
         if isinstance(root := layer.data.get("root"), str | int | Path):
             layer.data["root"] = folder / os.path.expanduser(str(root))

@@ -117,8 +117,10 @@ def _refuse_other_shapes(row: Row, key: str) -> None:
     hint = "the file must be a list of records, or a mapping of IDs to records, with nothing round it"
     if row.name == key:
         raise PolicyError(f"{row.where} is the field {key} of a single record", hint)
-    children = list(row.value.values()) if isinstance(row.value, dict) else row.value
-    if isinstance(children, list) and children and all(isinstance(each, dict) and key in each for each in children):
+    children = row.value.values() if isinstance(row.value, dict) else row.value if isinstance(row.value, list) else ()
+    keyed = [isinstance(child, dict) and key in child for child in children]
+    # One such child among a record's other fields is only a field, such as an author with an ID of their own.
+    if any(keyed) and (all(keyed) or isinstance(row.value, list)):
         raise PolicyError(f"{row.where} ({row.name}) holds records of its own", hint)
 
 

@@ -98,7 +98,7 @@ def test_a_command_may_be_one_text(load):
         ("visible: ['']", "visible[0].from is empty"),
         ("limits:\n  memory: 4 gigs", "sandbox.yaml:2: limits.memory: '4 gigs' is not a size"),
         ("limits: {cpus: 0}", "must be more than zero"),
-        ("version: 2", "sandbox.yaml:1: version is 2, but"),
+        ("version: 2", "sandbox.yaml:1: version must be 1"),
         ("root: nowhere", "sandbox.yaml:1: root is not a folder"),
         ("agent: {command: []}", "agent.command is empty"),
         ("agent: {command: a | b}", "not run by a shell"),

@@ -144,6 +144,7 @@ def test_an_alias_cannot_carry_a_held_out_record_into_a_kept_one(load, kept):
         ("a.json", '[{"id": [7]}]', "has no ID"),
         ("a.json", '[{"id": 7, "id": 8}]', "duplicate key 'id'"),
         ("a.json", '{"records": [{"id": 7}]}', "holds records of its own"),
+        ("a.json", '{"records": [{"id": 7}, {}]}', "holds records of its own"),
         ("a.json", '{"id": 7, "answer": "S"}', "a single record"),
         ("a.json", '{"id": 1}\n{"id": 7}', ".jsonl one whole record"),
         ("a.json", '"text"', "holds no records"),
