@@ -15,7 +15,7 @@ Kind = Literal[
     "list",  # opened a folder
     "read",  # opened a file to read it
     "write",  # opened a file to write it, created something, or changed its metadata
-    "run",  # executed `path` with `argv`, in `cwd`, with `stdin`
+    "run",  # executed `path` with `argv`, in `cwd`, with `stdin` and `stdout` (paths, or `pipe:[N]`)
     "delete",
     "rename",  # `path` to `to`
     "link",  # made `to`, a hard link to `path`
@@ -61,6 +61,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     argv: tuple[str, ...] = ()
     cwd: str = ""
     stdin: str = ""
+    stdout: str = ""
     parent: int = 0
     code: int = 0
     host: str = ""

@@ -51,7 +51,8 @@ class RuleResult:
     """Whether one of the policy's rules held."""
 
     rule: str
-    passed: bool
+    passed: bool | None
+    """None where the evidence is too incomplete to decide."""
     evidence: str
     turn: int = 0
 

@@ -1,0 +1,82 @@
+/* Describes where a tracee connects or sends to. */
+#include "runner.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define DNS_HEADER 12
+#define DNS_NAME_MAX 255
+
+union address {
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+    struct sockaddr_un local;
+    char terminated[sizeof(struct sockaddr_un) + 1];
+};
+
+static const char *describe_address(struct tracee *tracee, bool binds, uint64_t pointer, uint32_t size) {
+    struct call *call = &tracee->call;
+    union address address;
+    char text[RESOLVED_MAX];
+    memset(&address, 0, sizeof address);
+    if (!pointer || size < sizeof(sa_family_t)) return NULL;
+    if (!read_memory(tracee->tid, pointer, &address, size < sizeof address.local ? size : sizeof address.local)) {
+        call->unreadable = true;
+        return "connect";
+    }
+    sa_family_t family = address.local.sun_family;
+    const char *path = address.terminated + offsetof(struct sockaddr_un, sun_path);
+    if (family == AF_UNIX && *path) {
+        field_string(&call->fields, "path", path);
+        if (path_resolve(tracee, AT_FDCWD, path, !binds, text)) field_string(&call->fields, "resolved", text);
+        else call->unreadable = true;
+        return binds ? "write" : "connect";
+    }
+    if (binds || (family != AF_INET && family != AF_INET6)) return NULL;
+    const void *host = family == AF_INET ? (const void *)&address.v4.sin_addr : (const void *)&address.v6.sin6_addr;
+    if (!inet_ntop(family, host, text, sizeof text)) die("inet_ntop");
+    field_string(&call->fields, "host", text);
+    field_number(&call->fields, "port", ntohs(address.v4.sin_port)); /* at the same offset in both */
+    return "connect";
+}
+
+/* With the network off, a program's try at a host goes no further than its DNS query. */
+static bool describe_dns_query(struct tracee *tracee, uint64_t pointer, size_t size) {
+    unsigned char packet[DNS_HEADER + DNS_NAME_MAX + 1];
+    if (size > sizeof packet) size = sizeof packet;
+    if (size <= DNS_HEADER || !read_memory(tracee->tid, pointer, packet, size)) return false;
+    bool one_plain_question = (packet[2] & 0xfe) == 0 && !memcmp(packet + 4, "\0\1\0\0\0\0", 6);
+    size_t at = DNS_HEADER;
+    while (one_plain_question && at < size && packet[at] && packet[at] < 64) {
+        size_t label = packet[at];
+        packet[at] = '.';
+        at += label + 1;
+    }
+    if (at == DNS_HEADER || at >= size || packet[at]) return false;
+    field_string(&tracee->call.fields, "host", (char *)packet + DNS_HEADER + 1);
+    return true;
+}
+
+/* Of sendmmsg's messages, only the first is looked at. */
+static const char *describe_message(struct tracee *tracee, uint64_t pointer) {
+    struct msghdr message;
+    struct iovec first;
+    if (!read_memory(tracee->tid, pointer, &message, sizeof message)) {
+        tracee->call.unreadable = true;
+        return "connect";
+    }
+    if (message.msg_iovlen && read_memory(tracee->tid, (uintptr_t)message.msg_iov, &first, sizeof first) &&
+        describe_dns_query(tracee, (uintptr_t)first.iov_base, first.iov_len))
+        return "resolve";
+    return describe_address(tracee, false, (uintptr_t)message.msg_name, message.msg_namelen);
+}
+
+/* Adds the call's fields and returns its kind of event, or NULL if it names no destination. */
+const char *network_describe(struct tracee *tracee, const struct rule *rule, const uint64_t *args) {
+    if (rule->action == SEND_MESSAGE) return describe_message(tracee, args[rule->data]);
+    if (rule->action == SEND && describe_dns_query(tracee, args[1], args[2])) return "resolve";
+    return describe_address(tracee, rule->action == BIND, args[rule->data], args[rule->data + 1]);
+}

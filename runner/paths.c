@@ -1,0 +1,81 @@
+/* Works out where a tracee's path leads. We share its mounts and its user, so we see what it sees. */
+#include "runner.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_LINKS 40 /* as in the kernel */
+
+static void name_fd(pid_t tid, int fd, char name[64]) {
+    if (fd == AT_FDCWD) snprintf(name, 64, "/proc/%d/cwd", tid);
+    else snprintf(name, 64, "/proc/%d/fd/%d", tid, fd);
+}
+
+bool path_of_fd(pid_t tid, int fd, char resolved[RESOLVED_MAX]) {
+    char name[64];
+    name_fd(tid, fd, name);
+    ssize_t length = readlink(name, resolved, PATH_MAX);
+    resolved[length < 0 ? 0 : length] = 0;
+    return length > 0;
+}
+
+bool fd_is_folder(pid_t tid, int fd) {
+    char name[64];
+    struct stat about;
+    name_fd(tid, fd, name);
+    return stat(name, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+/* While a path is walked, the root is the empty string. */
+static size_t drop_last(char *resolved, size_t length) {
+    while (length && resolved[--length] != '/') {}
+    resolved[length] = 0;
+    return length;
+}
+
+/* Read by us, these two links would lead to the runner. */
+static ssize_t read_link_as(const struct tracee *tracee, const char *path, char target[RESOLVED_MAX]) {
+    if (!strcmp(path, "/proc/self")) return snprintf(target, PATH_MAX, "%d", tracee->pid);
+    if (!strcmp(path, "/proc/thread-self")) return snprintf(target, PATH_MAX, "%d/task/%d", tracee->pid, tracee->tid);
+    return readlink(path, target, PATH_MAX);
+}
+
+/* Follows links as far as the path exists, and takes the rest as written. Returns false if it cannot tell. */
+bool path_resolve(const struct tracee *tracee, int dirfd, const char *path, bool follow, char resolved[RESOLVED_MAX]) {
+    char expanded[RESOLVED_MAX], target[RESOLVED_MAX];
+    resolved[0] = 0;
+    if (path[0] != '/' && !path_of_fd(tracee->tid, dirfd, resolved)) return false;
+    size_t length = strcmp(resolved, "/") ? strlen(resolved) : 0;
+    bool exists = true;
+    for (int links = 0; *(path += strspn(path, "/"));) {
+        const char *name = path;
+        size_t size = strcspn(name, "/");
+        path += size;
+        if (size <= 2 && !strncmp(name, "..", size)) {
+            if (size == 2) length = drop_last(resolved, length);
+            continue;
+        }
+        if (length + size + 2 > RESOLVED_MAX) return false;
+        resolved[length++] = '/';
+        memcpy(resolved + length, name, size);
+        resolved[length += size] = 0;
+        if (!exists || (!*path && !follow)) continue;
+
+        ssize_t target_length = read_link_as(tracee, resolved, target);
+        if (target_length < 0 && errno == ENAMETOOLONG && length >= PATH_MAX) return false;
+        if (target_length < 0 || ++links > MAX_LINKS) {
+            exists = target_length < 0 && errno == EINVAL;
+            continue;
+        }
+        if (target_length + strlen(path) >= RESOLVED_MAX) return false;
+        strcpy(target + target_length, path);
+        path = strcpy(expanded, target);
+        length = path[0] == '/' ? 0 : drop_last(resolved, length);
+    }
+    if (length == 0) strcpy(resolved, "/");
+    return true;
+}

@@ -1,0 +1,96 @@
+/* Serves one request from the launcher. */
+#include "runner.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+static char probe(const char *path) {
+    struct stat about;
+    struct statvfs filesystem;
+    if (lstat(path, &about) < 0) return errno == ENOENT || errno == ENOTDIR ? '-' : errno == EACCES ? 'x' : '?';
+    if (S_ISLNK(about.st_mode)) return 'l';
+    if (statvfs(path, &filesystem) < 0) return '?';
+    return filesystem.f_flag & ST_RDONLY ? 'r' : 'w';
+}
+
+static int probe_paths(struct request *request, struct text *reply) {
+    while (request_has_more(request)) text_add(reply, &(char){probe(take_string(request))}, 1);
+    return 0;
+}
+
+static int open_path(struct request *request, int *fd) {
+    int flags = take_number(request), mode = take_number(request);
+    /* Without O_NONBLOCK, a FIFO left at this path would hang the runner. */
+    *fd = open(take_string(request), flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, mode);
+    return *fd < 0 ? -errno : 0;
+}
+
+static int listen_on_loopback(struct request *request, int *fd) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    address.sin_port = htons(take_number(request));
+    *fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (*fd < 0 || bind(*fd, (struct sockaddr *)&address, sizeof address) < 0) return -errno;
+    return listen(*fd, SOMAXCONN) < 0 ? -errno : 0;
+}
+
+static int signal_command(struct runner *runner, struct request *request) {
+    uint32_t command = take_number(request);
+    return tracees_signal(runner, command, take_number(request));
+}
+
+static int note_event(struct runner *runner, struct request *request) {
+    struct text *line = event_begin(runner, take_string(request), 0);
+    size_t length = request->header.length - request->position;
+    text_add(line, take_bytes(request, length), length);
+    event_end(runner);
+    return 0;
+}
+
+static int stop(struct runner *runner, struct text *reply) {
+    tracer_kill_all(runner);
+    event_begin(runner, "end", 0);
+    event_end(runner);
+    struct rusage used;
+    if (getrusage(RUSAGE_CHILDREN, &used) < 0) return -errno;
+    int64_t seconds = used.ru_utime.tv_sec + used.ru_stime.tv_sec;
+    int64_t figures[] = {seconds * 1000000 + used.ru_utime.tv_usec + used.ru_stime.tv_usec, used.ru_maxrss};
+    text_add(reply, figures, sizeof figures);
+    return 0;
+}
+
+static int dispatch(struct runner *runner, struct request *request, struct text *reply, int *fd) {
+    if ((request->header.type <= SEAL) == runner->sealed) return -EPERM;
+    switch (request->header.type) {
+    case MOUNT: return confine_mount(request);
+    case ENTER: return confine_enter(request);
+    case SEAL: return confine_seal(runner, request);
+    case PROBE: return probe_paths(request, reply);
+    case OPEN: return open_path(request, fd);
+    case LISTEN: return listen_on_loopback(request, fd);
+    case SPAWN: return spawn_command(runner, request);
+    case SIGNAL: return signal_command(runner, request);
+    case NOTE: return note_event(runner, request);
+    case STOP: return stop(runner, reply);
+    default: return -ENOSYS;
+    }
+}
+
+void request_serve(struct runner *runner, struct request *request) {
+    struct text reply = {0};
+    int fd = -1;
+    text_add(&reply, &(int32_t){0}, sizeof(int32_t));
+    int32_t result = dispatch(runner, request, &reply, &fd);
+    *(int32_t *)reply.bytes = result;
+    events_flush(runner);
+    channel_send(runner->channel, REPLY, request->header.id, reply.bytes, reply.length, result < 0 ? -1 : fd);
+    if (fd >= 0 && close(fd) < 0) die("close");
+    free(reply.bytes);
+    if (request->header.type == STOP) _exit(0);
+}

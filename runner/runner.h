@@ -1,0 +1,169 @@
+/* The runner: PID 1 of every sandbox. It starts commands, traces them and reports what they do.
+ *
+ * Processes
+ *   launcher  The user's Python process, outside. It makes every decision.
+ *   keeper    Native back end only: outside, it clones the runner and waits for it.
+ *   runner    PID 1. It may hold privileges until it is sealed, and has none afterwards. It is not
+ *             dumpable, so commands cannot reach its memory or descriptors. When it exits, the
+ *             kernel kills everything else.
+ *   commands  The runner's children: same user, under the seccomp filter, traced. They inherit
+ *             only their three standard streams.
+ *
+ * Pipes
+ *   channel   One Unix stream socket to the launcher. sandbox/runtime/protocol.py is its other end,
+ *             and describes each message. The runner exits when it closes.
+ */
+#pragma once
+
+#include <limits.h>
+#include <linux/filter.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <time.h>
+
+#define EXIT_FAULT 125
+#define MAX_FDS 3
+#define MAX_REQUEST_BYTES (16u << 20)
+#define MAX_CALLS 1024
+#define TRACEE_BUCKETS 1024
+#define RESOLVED_MAX (3 * PATH_MAX)
+
+enum message {
+    /* From the launcher. Each gets a REPLY with the same id. */
+    MOUNT = 1, ENTER, SEAL, PROBE, OPEN, LISTEN, SPAWN, SIGNAL, NOTE, STOP,
+    /* From the runner. */
+    REPLY = 64, EVENTS, EXITED, TOO_MANY_PROCESSES,
+};
+
+struct header {
+    uint16_t type, fd_count;
+    uint32_t id, length;
+};
+
+/* A request is read like a stream. Reading past its end is fatal. */
+struct request {
+    struct header header;
+    int fds[MAX_FDS];
+    char *payload;
+    size_t position;
+};
+
+enum action {
+    UNKNOWN, REFUSE, TEST, WRITE, DELETE, RENAME, LINK, SYMLINK,
+    OPEN_FLAGS, OPEN_HOW, RUN, REDIRECT, CONNECT, BIND, SEND, SEND_MESSAGE,
+};
+
+/* What to do when a system call stops. It comes from seccomp/rules.toml. */
+struct rule {
+    uint16_t number;
+    uint8_t action, no_follow, error;
+    int8_t dirfd, path, to_dirfd, to, flags, data; /* argument positions, or -1 */
+    char name[25];
+};
+
+struct text {
+    char *bytes;
+    size_t length, capacity;
+};
+
+/* A system call that has been entered and has not yet returned. */
+struct call {
+    const struct rule *rule; /* NULL when there is none */
+    const char *kind;
+    struct text fields; /* its event so far */
+    bool unreadable;
+    /* An open is resolved only once it returns, when the kernel can say what was opened. */
+    bool is_open, follow;
+    int dirfd;
+    struct text path;
+};
+
+struct tracee {
+    struct tracee *next;
+    pid_t tid, pid;
+    uint32_t command; /* the id of the SPAWN that it descends from */
+    bool leads, doomed;
+    struct call call;
+};
+
+struct runner {
+    int channel;
+    bool sealed, has_killed;
+    struct timespec started;
+    struct text events; /* whole lines, not yet sent */
+    uint64_t seq;
+    uint32_t turn, tracee_count, max_tracees;
+    struct sock_fprog filter;
+    struct rule rules[MAX_CALLS];
+    struct tracee *tracees[TRACEE_BUCKETS];
+};
+
+/* text.c */
+_Noreturn void die(const char *what);
+void *allocate(size_t size);
+void text_add(struct text *text, const void *bytes, size_t length);
+void text_add_quoted(struct text *text, const char *string);
+void text_add_key(struct text *text, const char *key);
+void field_string(struct text *text, const char *key, const char *value);
+void field_number(struct text *text, const char *key, int64_t value);
+
+/* events.c */
+struct text *event_begin(struct runner *runner, const char *kind, pid_t pid);
+void event_end(struct runner *runner);
+void events_flush(struct runner *runner);
+
+/* channel.c */
+int channel_connect(const char *path);
+void channel_send(int channel, enum message type, uint32_t id, const void *payload, size_t length, int fd);
+bool channel_receive(int channel, struct request *request);
+void request_free(struct request *request);
+bool request_has_more(const struct request *request);
+void *take_bytes(struct request *request, size_t length);
+uint32_t take_number(struct request *request);
+char *take_string(struct request *request);
+
+/* The functions that serve a request return a negative errno on failure. */
+
+/* confine.c */
+void clone_namespaces(int channel, bool with_user);
+int confine_mount(struct request *request);
+int confine_enter(struct request *request);
+int confine_seal(struct runner *runner, struct request *request);
+
+/* requests.c */
+void request_serve(struct runner *runner, struct request *request);
+
+/* spawn.c */
+int spawn_command(struct runner *runner, struct request *request);
+
+/* tracees.c */
+struct tracee *tracee_find(struct runner *runner, pid_t tid);
+struct tracee *tracee_add(struct runner *runner, pid_t tid, pid_t pid, pid_t parent, uint32_t command);
+struct tracee *tracee_adopt(struct runner *runner, pid_t tid);
+void tracee_remove(struct runner *runner, struct tracee *tracee);
+int tracees_signal(struct runner *runner, uint32_t command, int signal);
+
+/* tracer.c */
+int tracer_seize(pid_t pid);
+bool tracer_step(struct runner *runner, int wait_flags);
+void tracer_kill_all(struct runner *runner);
+
+/* calls.c */
+void call_enter(struct runner *runner, struct tracee *tracee);
+void call_return(struct runner *runner, struct tracee *tracee);
+void call_finish(struct runner *runner, struct tracee *tracee, int64_t result);
+
+/* memory.c */
+bool read_memory(pid_t tid, uint64_t address, void *buffer, size_t length);
+bool read_string(pid_t tid, uint64_t address, char *buffer, size_t size);
+bool read_arguments(pid_t tid, uint64_t address, struct text *fields);
+
+/* paths.c */
+bool path_of_fd(pid_t tid, int fd, char resolved[RESOLVED_MAX]);
+bool fd_is_folder(pid_t tid, int fd);
+bool path_resolve(const struct tracee *tracee, int dirfd, const char *path, bool follow, char resolved[RESOLVED_MAX]);
+
+/* network.c */
+const char *network_describe(struct tracee *tracee, const struct rule *rule, const uint64_t *args);

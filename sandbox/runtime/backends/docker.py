@@ -1,0 +1,167 @@
+"""The Docker back end: one read-only container per sandbox, with the confined root bind-mounted.
+
+Docker will not mount on /, so the skeleton goes in by its parts. The runner connects back through a
+socket in the scratch folder, which is unlinked once it has.
+"""
+
+import json
+import os
+import socket
+from typing import Any
+
+import anyio
+import anyio.to_thread
+import docker.errors
+
+from sandbox.errors import UnavailableError
+from sandbox.plan.model import RUNNER_FOLDER, WORKSPACE, Content, Link, agent_ids
+from sandbox.runtime.backends.base import Backend, runner_path
+from sandbox.runtime.backends.daemon import client, docker_errors, remove_container
+from sandbox.runtime.backends.images import empty_image, prepare_image
+from sandbox.runtime.meters import CPU_PERIOD_US
+from sandbox.runtime.root import HOSTNAME, Mount, innermost, is_within
+from sandbox.runtime.seccomp import docker_profile
+
+_RUNNER, _SOCKET = f"{RUNNER_FOLDER}/runner", f"{RUNNER_FOLDER}/channel"
+_IMAGE_FOLDERS = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr")
+_LEAST_MEMORY_BYTES = 6 << 20  # Docker refuses less
+_MASKED = ("/sys", "/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list")
+
+
+class DockerBackend(Backend):
+    """For the user's own images, and for hosts that forbid user namespaces."""
+
+    sets_cgroups = True
+    _created = False
+
+    async def start(self) -> socket.socket:
+        """Start the container, and accept the runner's one connection."""
+        await anyio.to_thread.run_sync(client)
+        with self._listen() as listener:
+            await anyio.to_thread.run_sync(self._run)
+            while True:
+                with anyio.move_on_after(1):
+                    await anyio.wait_readable(listener)
+                    break
+                if not await anyio.to_thread.run_sync(self._is_running):
+                    raise self.failure()
+            connection, _ = listener.accept()
+        for name in (_SOCKET, _RUNNER):
+            os.unlink(self.root.skeleton + name)
+        return connection
+
+    def _listen(self) -> socket.socket:
+        folder = self.root.skeleton + RUNNER_FOLDER
+        os.makedirs(folder, exist_ok=True)
+        os.chmod(folder, 0o755)  # noqa: S103 - whatever the umask; the scratch folder is private
+        os.close(os.open(self.root.skeleton + _RUNNER, os.O_CREAT | os.O_WRONLY))
+        listener, folder_fd = socket.socket(socket.AF_UNIX), os.open(folder, os.O_PATH)
+        listener.bind(f"/proc/self/fd/{folder_fd}/{os.path.basename(_SOCKET)}")  # an address holds only 107 bytes
+        os.close(folder_fd)
+        os.chown(self.root.skeleton + _SOCKET, *agent_ids())
+        listener.listen(1)
+        return listener
+
+    def _skeleton_parts(self) -> set[str]:
+        """Return what to mount of the skeleton: all of it, or with an image only what the plan adds."""
+        if self.plan.image is None:
+            return {f"/{entry.name}" for entry in os.scandir(self.root.skeleton) if not entry.is_symlink()}
+        parts = {WORKSPACE, RUNNER_FOLDER, *(entry.guest_path for entry in self.plan.entries)}
+        for node in self.plan.nodes:
+            parent = os.path.dirname(node.guest_path)
+            if isinstance(node, Content):
+                parts.add(node.guest_path)
+            elif isinstance(node, Link) and not any(is_within(parent, folder) for folder in _IMAGE_FOLDERS):
+                parts.add(parent)
+        sources = {part: self.root.skeleton + part for part in parts}
+        parts = {
+            part for part, source in sources.items() if os.path.realpath(source) == source and os.path.exists(source)
+        }
+        covered = parts | {mount.guest_path for mount in self.root.mounts}
+        return {part for part in parts if innermost(os.path.dirname(part), covered) == "/"}
+
+    def _mounts(self) -> list[Mount]:
+        """Return the mounts, less /proc and /dev, which Docker makes itself."""
+        parts = self._skeleton_parts() - {"/", "/dev", "/proc"}
+        mounts = {part: Mount(part, "bind", self.root.skeleton + part) for part in parts}
+        mounts |= {mount.guest_path: mount for mount in self.root.mounts if mount.kind in ("bind", "tmpfs")}
+        for mount in mounts.values():
+            if any("\udc80" <= character <= "\udcff" for character in str(mount)):
+                raise UnavailableError(f"Docker cannot mount {mount}: the name is not UTF-8", "rename it")
+        return [*mounts.values(), Mount(_RUNNER, "bind", runner_path())]
+
+    def _host_config(self) -> dict[str, Any]:
+        mounts, limits = self._mounts(), self.plan.limits
+        memory_bytes = max(limits.memory_bytes, _LEAST_MEMORY_BYTES)
+        return {
+            "Mounts": [
+                {"Type": "bind", "Source": mount.source, "Target": mount.guest_path, "ReadOnly": not mount.writable}
+                for mount in mounts
+                if mount.kind == "bind"
+            ],
+            "Tmpfs": {mount.guest_path: f"exec,{mount.options}" for mount in mounts if mount.kind == "tmpfs"},
+            "ReadonlyRootfs": True,
+            "MaskedPaths": _MASKED,
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges", f"seccomp={json.dumps(docker_profile())}"],
+            "NetworkMode": "none",
+            "IpcMode": "private",
+            "Init": False,
+            "Memory": memory_bytes,
+            "MemorySwap": memory_bytes,
+            "CpuPeriod": CPU_PERIOD_US,
+            "CpuQuota": round((limits.cpus or 0) * CPU_PERIOD_US),
+            "LogConfig": {"Type": "none"},
+            "AutoRemove": True,  # the runner exits when the launcher dies, however it dies
+        }
+
+    def _image(self) -> dict[str, Any]:
+        if self.plan.image is None:
+            links = {entry.name: os.readlink(entry) for entry in os.scandir(self.root.skeleton) if entry.is_symlink()}
+            return empty_image(links)
+        image = prepare_image(self.plan.image)
+        own_path = dict(item.partition("=")[::2] for item in (image.get("Config") or {}).get("Env") or ()).get("PATH")
+        if own_path:  # after the policy's tools, and before the standard folders
+            folders = self.env.get("PATH", "").split(":")
+            tools = [folder for folder in folders if not any(is_within(folder, system) for system in _IMAGE_FOLDERS)]
+            self.env["PATH"] = ":".join(dict.fromkeys(filter(None, [*tools, *own_path.split(":"), *folders])))
+        return image
+
+    def _run(self) -> None:
+        config = {
+            "Image": self._image()["Id"],
+            "Entrypoint": [_RUNNER, "connect", _SOCKET],
+            "Cmd": [],
+            "WorkingDir": "/",
+            "User": "{}:{}".format(*agent_ids()),
+            "Hostname": HOSTNAME,
+            "NetworkDisabled": True,  # or Docker mounts its own hosts and resolv.conf over ours
+            "Healthcheck": {"Test": ["NONE"]},  # it would run unrecorded
+            "Labels": {"sandbox.fold": ascii(self.plan.fold)[1:-1]},
+            "HostConfig": self._host_config(),
+        }
+        self.scratch.note_container(exists=True)
+        self._created = True
+        with docker_errors("start the container", "the daemon must run on this machine, and see the same files"):
+            client().create_container_from_config(config, self.scratch.name)
+            client().start(self.scratch.name)
+
+    def _is_running(self) -> bool:
+        with docker_errors("inspect the container"):
+            try:
+                return bool(client().inspect_container(self.scratch.name)["State"]["Running"])
+            except docker.errors.NotFound:
+                return False
+
+    def failure(self) -> UnavailableError:
+        """Say that the container stopped."""
+        return UnavailableError(
+            "the runner's container stopped",
+            "the daemon must run on this machine, not in a virtual one; with Docker Desktop, use the top-level Dockerfile",
+        )
+
+    async def close(self) -> None:
+        """Remove the container."""
+        if self._created:
+            await anyio.to_thread.run_sync(remove_container, self.scratch.name)
+            self.scratch.note_container(exists=False)

@@ -1,0 +1,77 @@
+"""Checks, before the first command, that a back end built what the plan says."""
+
+import os
+from collections.abc import Iterable
+
+from sandbox.errors import SandboxError, UnavailableError
+from sandbox.plan.model import WORKSPACE, Content, Plan
+from sandbox.runtime.mountinfo import parse_mounts
+from sandbox.runtime.protocol import Channel, Message, pack
+from sandbox.runtime.root import Root, is_within
+
+_PATHS_PER_REQUEST = 2000
+_NOT_THERE = "-x"
+
+
+def confirm_unprivileged(host_pid: int) -> None:
+    """Refuse a runner that is root, or has capabilities, as the host sees it."""
+    with open(f"/proc/{host_pid}/status") as lines:
+        status = {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
+    if "0" in status["Uid"] or int(status["CapPrm"][0], 16):
+        raise UnavailableError("the agent would run as root, or with capabilities", "try another --backend")
+
+
+async def confirm_root(channel: Channel, plan: Plan, root: Root) -> None:
+    """Refuse unless, seen from inside, the answers are absent and only the writable places are writable."""
+    await _confirm_absent(channel, plan)
+    table = await _read(channel, "/proc/self/mountinfo")
+    writable = {mount.guest_path for mount in root.mounts if mount.writable}
+    # What a back end keeps under /dev and /proc belongs to root, and is private to the sandbox.
+    points = {
+        m.point for m in parse_mounts(table) if not is_within(m.point, "/dev") and not is_within(m.point, "/proc")
+    }
+    for path, state in (await _probe(channel, {"/proc/sys", *points} - writable)).items():
+        if state not in "r" + _NOT_THERE:
+            raise UnavailableError(
+                f"{path} is not read-only inside the sandbox",
+                "if the image declares it a VOLUME, remove that line; otherwise try another --backend",
+            )
+
+
+async def _confirm_absent(channel: Channel, plan: Plan) -> None:
+    paths, filtered = set(), set()
+    for answer in plan.answers:
+        if answer.held_records is not None:
+            filtered.update(answer.guest_paths)
+            continue
+        paths.update(answer.guest_paths)
+        if not is_within(answer.host_path, WORKSPACE):  # a project may itself live in /workspace
+            paths.add(answer.host_path)
+    # Where the plan itself puts something, such as a starter file, that is what is there.
+    paths.difference_update(node.guest_path for node in plan.nodes if isinstance(node, Content))
+    present = [path for path, state in (await _probe(channel, paths)).items() if state not in _NOT_THERE]
+    for node in plan.nodes:
+        if (
+            isinstance(node, Content)
+            and node.guest_path in filtered
+            and await _read(channel, node.guest_path) != node.data
+        ):
+            present.append(node.guest_path)
+    if present:
+        raise SandboxError(
+            f"an answer of fold {plan.fold} is present inside its sandbox: {present[0]}",
+            f"remove it from the image or source that holds it; `sandbox plan --why {present[0]}` names the rule",
+        )
+
+
+async def _probe(channel: Channel, paths: Iterable[str]) -> dict[str, str]:
+    ordered, states = sorted(paths), ""
+    for start in range(0, len(ordered), _PATHS_PER_REQUEST):
+        reply = await channel.request(Message.PROBE, pack(*ordered[start : start + _PATHS_PER_REQUEST]))
+        states += reply.data.decode()
+    return dict(zip(ordered, states, strict=True))
+
+
+async def _read(channel: Channel, guest_path: str) -> bytes:
+    with open((await channel.request(Message.OPEN, pack(os.O_RDONLY, 0, guest_path))).fd, "rb") as file:  # noqa: ASYNC230 - ours, and cached
+        return file.read()

@@ -1,0 +1,82 @@
+"""Watches what a sandbox consumes, and names the limit that it reaches."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sandbox.evidence.results import LimitName, Usage
+from sandbox.plan.model import Limits
+from sandbox.runtime.meters import Meter
+
+POLL_S = 0.25
+_DISK_TIME_SHARE = 0.05
+"""Walking a large writable copy is slow, so it gets at most this share of the time."""
+
+
+def disk_usage(paths: Sequence[str]) -> int:
+    """Return the bytes that these trees take up, following no links."""
+    total, pending = 0, list(paths)
+    while pending:
+        path = pending.pop()
+        with contextlib.suppress(OSError):  # the agent is changing the tree as we walk it
+            about = os.lstat(path)
+            total += max(about.st_blocks * 512, 512)
+            if stat.S_ISDIR(about.st_mode):
+                pending += (f"{path}/{name}" for name in os.listdir(path))
+    return total
+
+
+@dataclass(slots=True)
+class Watch:
+    """Compares readings with the limits. Its methods block."""
+
+    limits: Limits
+    meter: Meter
+    proc_fd: int
+    """The sandbox's own /proc."""
+    tmpfs: Sequence[tuple[LimitName, int]]
+    """A descriptor of each tmpfs, with the limit that is its size."""
+    copies: Sequence[str]
+    """The host paths of the writable copies."""
+    copied_bytes: int
+    _started: float = field(default_factory=time.monotonic)
+    _walk_after: float = 0.0
+    _peak_bytes: int = 0
+    _cpu_s: float = 0.0
+
+    def check(self, *, last: bool = False) -> LimitName | None:
+        """Take a reading, and return the limit that has been reached, if any."""
+        spaces = [(name, os.fstatvfs(fd)) for name, fd in self.tmpfs]
+        reached: list[LimitName] = [name for name, space in spaces if not space.f_bavail or not space.f_favail]
+        # psutil's reading is costly, and at the end the runner's own figures are as good.
+        if not (last and self.meter.name == "psutil"):
+            reading = self.meter.read(sum((space.f_blocks - space.f_bfree) * space.f_frsize for _, space in spaces))
+            self._peak_bytes, self._cpu_s = max(self._peak_bytes, reading.memory_bytes), max(self._cpu_s, reading.cpu_s)
+            if reading.out_of_memory:
+                reached.insert(0, "memory")
+        if self.limits.cpu_time_s is not None and self._cpu_s > self.limits.cpu_time_s:
+            reached.append("cpu_time")
+        # The runner counts live threads as they start. This catches zombies, which it no longer traces.
+        if sum(map(str.isdigit, os.listdir(self.proc_fd))) - 1 > self.limits.processes:
+            reached.append("processes")
+        if (last or time.monotonic() >= self._walk_after) and self._disk_added() > self.limits.disk_bytes:
+            reached.append("disk")
+        return reached[0] if reached else None
+
+    def _disk_added(self) -> int:
+        began = time.monotonic()
+        used = disk_usage(self.copies)
+        self._walk_after = began + (time.monotonic() - began) / _DISK_TIME_SHARE
+        return used - self.copied_bytes
+
+    def usage(self, cpu_s: float = 0.0, peak_bytes: int = 0) -> Usage:
+        """Return the totals, given the runner's own, which miss no short-lived process."""
+        return Usage(
+            wall_s=round(time.monotonic() - self._started, 3),
+            cpu_s=round(max(self._cpu_s, cpu_s), 3),
+            peak_memory_bytes=max(self._peak_bytes, peak_bytes),
+            measured_by=self.meter.name,
+        )

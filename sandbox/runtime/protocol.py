@@ -1,0 +1,176 @@
+"""The launcher's end of the channel to a runner.
+
+A message is a header (type, descriptor count, id, length) and a payload of 32-bit numbers and
+zero-ended strings. Each request gets a REPLY with its id: an errno, negated, and then any data.
+"""
+
+import enum
+import errno
+import os
+import socket
+import struct
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import anyio
+
+from sandbox.errors import SandboxError
+
+HEADER = struct.Struct("=HHII")
+MAX_MESSAGE_BYTES = 16 << 20
+_RESULT = struct.Struct("=i")
+
+
+class Message(enum.IntEnum):
+    """The types in runner/runner.h, each with its payload."""
+
+    MOUNT = 1  # flags, attributes, source, target, type, options
+    ENTER = 2  # uid, gid, root, host name
+    SEAL = 3  # most threads, the rules; with cgroups to join. Those above come before it, those below after.
+    PROBE = 4  # paths -> a letter each: - absent, x out of reach, l link, r read-only, w writable, ? unknown
+    OPEN = 5  # flags, mode, path -> a descriptor
+    LISTEN = 6  # port -> a descriptor
+    SPAWN = 7  # turn, has a terminal, cwd, argv, environment; with stdio. EXITED follows, with the same id.
+    SIGNAL = 8  # a SPAWN's id, signal
+    NOTE = 9  # an event's kind, then its other fields as JSON
+    STOP = 10  # -> CPU microseconds and peak kilobytes, in 64 bits each. The runner then exits.
+    REPLY = 64  # the one with id 0 comes unasked, with the runner's pidfd
+    EVENTS = 65  # whole lines of the event log
+    EXITED = 66  # the exit code, or minus the signal
+    TOO_MANY_PROCESSES = 67
+
+
+class RunnerGoneError(SandboxError):
+    """The channel closed."""
+
+    def __init__(self, message: str = "the sandbox has stopped", hint: str | None = None) -> None:
+        super().__init__(message, hint)
+
+
+def pack(*values: int | str | bytes | Sequence[str]) -> bytes:
+    """Return a payload. Bytes go in as they are, and a list of strings follows its length."""
+    parts = []
+    for value in values:
+        if isinstance(value, int):
+            parts.append(struct.pack("=I", value))
+        elif isinstance(value, str):
+            if "\0" in value:
+                raise ValueError(f"embedded null byte in {value[:80]!r}")
+            parts.append(os.fsencode(value) + b"\0")
+        else:
+            parts.append(value if isinstance(value, bytes) else pack(len(value), *value))
+    return b"".join(parts)
+
+
+@dataclass(slots=True)
+class Awaited:
+    """A REPLY or an EXITED that is yet to come. `result` stays None if the channel closes first."""
+
+    arrived: anyio.Event = field(default_factory=anyio.Event)
+    result: int | None = None
+    data: bytes = b""
+    fd: int = -1
+
+    async def wait(self) -> int:
+        """Return the result, or raise RunnerGoneError."""
+        await self.arrived.wait()
+        if self.result is None:
+            raise RunnerGoneError
+        return self.result
+
+
+class Channel:
+    """Requests and their replies. `listen` must be running for any to complete."""
+
+    def __init__(self, connection: socket.socket, on_notice: Callable[[Message, bytes], None]) -> None:
+        connection.setblocking(False)
+        self._socket = connection
+        self._on_notice = on_notice
+        self._sending = anyio.Lock(fast_acquire=True)
+        self._last_id = 0
+        self.greeting = Awaited()
+        self._awaited = {(Message.REPLY, 0): self.greeting}
+        self.closed = anyio.Event()
+
+    async def request(self, kind: Message, payload: bytes = b"", fds: Sequence[int] = ()) -> Awaited:
+        """Return the reply, or raise the runner's errno as OSError."""
+        self._last_id += 1
+        return await self._exchange(kind, self._last_id, payload, fds)
+
+    async def spawn(self, payload: bytes, stdio: Sequence[int]) -> tuple[int, Awaited]:
+        """Start a command, and return its id and its exit."""
+        command_id = self._last_id = self._last_id + 1
+        exited = self._awaited[Message.EXITED, command_id] = Awaited()
+        await self._exchange(Message.SPAWN, command_id, payload, stdio)
+        return command_id, exited
+
+    async def _exchange(self, kind: Message, request_id: int, payload: bytes, fds: Sequence[int]) -> Awaited:
+        if len(payload) > MAX_MESSAGE_BYTES:
+            raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
+        reply = self._awaited[Message.REPLY, request_id] = Awaited()
+        try:
+            with anyio.CancelScope(shield=True):  # half a message would ruin the channel
+                await self._send(HEADER.pack(kind, len(fds), request_id, len(payload)) + payload, fds)
+            result = await reply.wait()
+        finally:
+            self._awaited.pop((Message.REPLY, request_id), None)
+        if result < 0:
+            raise OSError(-result, os.strerror(-result))
+        return reply
+
+    async def _send(self, data: bytes, fds: Sequence[int]) -> None:
+        async with self._sending:
+            while data:
+                if self.closed.is_set():
+                    raise RunnerGoneError
+                rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, pack(*fds))] if fds else []
+                try:
+                    data, fds = data[self._socket.sendmsg([data], rights, socket.MSG_NOSIGNAL) :], ()
+                except BlockingIOError:
+                    await anyio.wait_writable(self._socket)
+                except ConnectionError as error:
+                    raise RunnerGoneError from error
+
+    async def listen(self) -> None:
+        """Deliver messages until the runner's end closes, or raise ValueError if one makes no sense."""
+        buffer, fds = bytearray(), deque[int]()
+        try:
+            while data := await self._receive(fds):
+                buffer += data
+                self._deliver_whole_messages(buffer, fds)
+        finally:
+            self.closed.set()
+            for awaited in self._awaited.values():
+                awaited.arrived.set()
+            for fd in fds:
+                os.close(fd)
+
+    async def _receive(self, fds: deque[int]) -> bytes:
+        await anyio.wait_readable(self._socket)
+        try:
+            data, rights, _, _ = self._socket.recvmsg(1 << 17, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
+        except ConnectionError:
+            return b""
+        fds.extend(fd for _, _, packed in rights for (fd,) in _RESULT.iter_unpack(packed))
+        return data
+
+    def _deliver_whole_messages(self, buffer: bytearray, fds: deque[int]) -> None:
+        while len(buffer) >= HEADER.size:
+            kind, fd_count, message_id, length = HEADER.unpack_from(buffer)
+            if length > MAX_MESSAGE_BYTES or fd_count > min(len(fds), 1):
+                raise ValueError("a message from the runner is too long, or lacks its descriptor")
+            if len(buffer) < HEADER.size + length:
+                return
+            payload = bytes(buffer[HEADER.size : HEADER.size + length])
+            del buffer[: HEADER.size + length]
+            if kind not in (Message.REPLY, Message.EXITED):
+                self._on_notice(Message(kind), payload)
+            elif length < _RESULT.size:
+                raise ValueError("a reply from the runner has no result")
+            elif awaited := self._awaited.pop((Message(kind), message_id), None):
+                (awaited.result,), awaited.data = _RESULT.unpack_from(payload), payload[_RESULT.size :]
+                awaited.fd = fds.popleft() if fd_count else -1
+                awaited.arrived.set()
+            elif fd_count:
+                os.close(fds.popleft())  # the request was cancelled

@@ -1,0 +1,229 @@
+"""Turns a plan's nodes into a skeleton on local disk and one ordered list of mounts, for any back end."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from posixpath import dirname
+from typing import Literal
+
+from sandbox.errors import SandboxError
+from sandbox.plan.model import HOME, OUTPUT, WORKSPACE, Bind, Content, Folder, Link, Node, Plan, agent_ids
+from sandbox.runtime.mountinfo import host_mounts
+
+HOSTNAME = "sandbox"
+MAX_COPIED_BYTES = 32 << 10
+"""A file up to this size is cheaper to copy than to mount."""
+MAX_FILE_MOUNTS = 1000
+"""Past this many, the smaller files are copied: mounts get slow, and the kernel caps them."""
+
+_TMP, _SHM = "/tmp", "/dev/shm"  # noqa: S108 - the guest's own
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_DEVICE_LINKS = {
+    "fd": "/proc/self/fd",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+    "stderr": "/proc/self/fd/2",
+    "ptmx": "pts/ptmx",
+}
+_FICLONE = 0x40049409
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """One mount. `source` is a host path for a bind or a device."""
+
+    guest_path: str
+    kind: Literal["bind", "device", "tmpfs", "proc", "devpts"]
+    source: str = ""
+    writable: bool = False
+    options: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.source or self.kind} at {self.guest_path}"
+
+
+@dataclass(frozen=True, slots=True)
+class Root:
+    """The skeleton, which is mounted read-only at /, and what is mounted on it, parents first."""
+
+    skeleton: str
+    mounts: tuple[Mount, ...]
+    copies: tuple[str, ...]
+    """The guest paths that are writable and lie in the skeleton: HOME and the writable entries."""
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Return whether a normal, absolute path is the folder or lies below it."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def innermost(path: str, folders: Collection[str]) -> str:
+    """Return the nearest of the folders that is the path or lies above it, or else the root."""
+    while path != "/" and path not in folders:
+        path = dirname(path)
+    return path
+
+
+def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = ()) -> Root:
+    """Write the skeleton, and return it with its mounts."""
+    builder = _Builder(plan, skeleton)
+    try:
+        return builder.build((*plan.nodes, *extra_nodes))
+    except OSError as error:
+        raise SandboxError(
+            f"could not build the root of fold {plan.fold}: {error}",
+            "check that its sources have not changed, and that TMPDIR has room",
+        ) from error
+
+
+def copy_file(source: str, target: str, *, writable: bool) -> None:
+    """Copy a regular file with its mode and times, sharing its blocks where the file system can."""
+    with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as old, open(target, "xb") as new:
+        about = os.fstat(old.fileno())
+        if not stat.S_ISREG(about.st_mode):
+            raise OSError(f"{source} is no longer a regular file")
+        try:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+        except OSError:
+            shutil.copyfileobj(old, new, 1 << 20)
+            new.flush()
+        # The copy's owner may differ from the source's, and the plan has settled that the agent can read it.
+        os.chmod(new.fileno(), about.st_mode & 0o777 | (0o600 if writable else 0o444))
+        os.utime(new.fileno(), ns=(about.st_atime_ns, about.st_mtime_ns))
+
+
+class _Builder:
+    def __init__(self, plan: Plan, skeleton: str) -> None:
+        self._plan = plan
+        self._skeleton = skeleton
+        self._made: set[str] = set()
+        self._mounts: dict[str, Mount] = {}
+        self._owner = agent_ids() if os.getuid() == 0 else None
+        self._tmpfs = {_TMP: plan.limits.tmp_bytes, _SHM: plan.limits.tmp_bytes}
+        if plan.output_from is None:
+            self._tmpfs[OUTPUT] = plan.limits.output_bytes
+        # Whether each of these places, and what is below it, is a writable copy.
+        self._areas = {entry.guest_path: entry.writable for entry in plan.entries if entry.kind != "system"}
+        self._areas |= {"/": False, HOME: True, OUTPUT: False} | dict.fromkeys(self._tmpfs, False)
+
+    def build(self, nodes: tuple[Node, ...]) -> Root:
+        for folder in (WORKSPACE, OUTPUT, HOME, _TMP, _SHM, "/proc", "/dev/pts"):
+            self._make_folder(folder)
+        large = [n for n in nodes if isinstance(n, Bind) and not n.is_folder and n.size_bytes > MAX_COPIED_BYTES]
+        mounted = set(sorted(large, key=lambda node: -node.size_bytes)[:MAX_FILE_MOUNTS])
+        for node in nodes:
+            self._place(node, mounted)
+        self._mount_areas()
+        self._mount_system()
+        self._mount_submounts()
+        mounts = sorted(self._mounts.values(), key=lambda mount: mount.guest_path.split("/"))
+        return Root(
+            self._skeleton, tuple(mounts), tuple(m.guest_path for m in mounts if m.kind == "bind" and m.writable)
+        )
+
+    def _is_writable(self, guest_path: str) -> bool:
+        return self._areas[innermost(guest_path, self._areas)]
+
+    def _hand_over(self, guest_path: str) -> None:
+        if self._owner and self._is_writable(guest_path):
+            os.lchown(self._skeleton + guest_path, *self._owner)
+
+    def _make_folder(self, guest_path: str) -> None:
+        if guest_path in self._made:
+            return
+        if guest_path != "/":
+            self._make_folder(dirname(guest_path))
+        os.mkdir(self._skeleton + guest_path)
+        os.chmod(self._skeleton + guest_path, 0o755)  # noqa: S103 - whatever the umask; the scratch folder is private
+        self._hand_over(guest_path)
+        self._made.add(guest_path)
+
+    def _write(self, guest_path: str, data: bytes = b"", mode: int = 0o644) -> None:
+        with open(self._skeleton + guest_path, "xb") as file:
+            os.chmod(file.fileno(), mode)
+            file.write(data)
+
+    def _place(self, node: Node, mounted: set[Bind]) -> None:
+        guest_path = node.guest_path
+        self._make_folder(dirname(guest_path))
+        match node:
+            case Folder():
+                self._make_folder(guest_path)
+            case Link():
+                os.symlink(node.target, self._skeleton + guest_path)
+            case Content():
+                self._write(guest_path, node.data, 0o755 if node.executable else 0o644)
+            case Bind() if self._is_writable(guest_path):
+                self._copy(node)
+            case Bind() if node.is_folder or node in mounted:
+                (self._make_folder if node.is_folder else self._write)(guest_path)
+                self._mounts[guest_path] = Mount(guest_path, "bind", node.host_path)
+            case Bind():
+                copy_file(node.host_path, self._skeleton + guest_path, writable=False)
+        self._hand_over(guest_path)
+
+    def _copy(self, node: Bind) -> None:
+        if not node.is_folder:
+            copy_file(node.host_path, self._skeleton + node.guest_path, writable=True)
+            return
+        self._make_folder(node.guest_path)
+        with os.scandir(node.host_path) as entries:
+            for entry in list(entries):
+                guest_path = f"{node.guest_path}/{entry.name}"
+                if entry.is_symlink():
+                    self._place(Link(guest_path, os.readlink(entry)), set())
+                elif entry.is_dir() or entry.is_file():
+                    self._place(Bind(guest_path, entry.path, entry.is_dir()), set())
+
+    def _mount_from_skeleton(self, guest_path: str, *, writable: bool) -> None:
+        source = self._skeleton + guest_path
+        # Mounting would follow a link, on the host.
+        if os.path.realpath(source) == source and os.path.exists(source):
+            self._mounts.setdefault(guest_path, Mount(guest_path, "bind", source, writable))
+
+    def _mount_areas(self) -> None:
+        uid, gid = agent_ids()
+        for guest_path, size_bytes in self._tmpfs.items():
+            options = f"size={size_bytes},nr_inodes=1m,mode=0755,uid={uid},gid={gid}"
+            self._mounts[guest_path] = Mount(guest_path, "tmpfs", writable=True, options=options)
+            for name in os.listdir(self._skeleton + guest_path):  # which the tmpfs would cover
+                self._mount_from_skeleton(f"{guest_path}/{name}", writable=self._is_writable(f"{guest_path}/{name}"))
+        if self._plan.output_from is not None:
+            self._mounts[OUTPUT] = Mount(OUTPUT, "bind", self._plan.output_from)
+        for guest_path, writable in self._areas.items():
+            if writable != self._is_writable(dirname(guest_path)):
+                self._mount_from_skeleton(guest_path, writable=writable)
+
+    def _mount_system(self) -> None:
+        self._mounts["/proc"] = Mount("/proc", "proc", writable=True)
+        self._mounts["/dev/pts"] = Mount(
+            "/dev/pts", "devpts", writable=True, options="newinstance,ptmxmode=0666,mode=0620"
+        )
+        for device in (f"/dev/{name}" for name in _DEVICES):
+            self._write(device)
+            self._mounts[device] = Mount(device, "device", device)
+        for name, target in _DEVICE_LINKS.items():
+            os.symlink(target, f"{self._skeleton}/dev/{name}")
+
+    def _mount_submounts(self) -> None:
+        """Name each mount below a bound folder: Docker and nsjail make only the top one read-only."""
+        binds: dict[str, list[Mount]] = {}
+        for mount in self._mounts.values():
+            if mount.kind == "bind":
+                binds.setdefault(mount.source, []).append(mount)
+        for point in {mount.point for mount in host_mounts()}:
+            for source in _parents(point):
+                for bind in binds.get(source, ()):
+                    with contextlib.suppress(OSError):  # it is covered by another mount, or out of reach
+                        os.stat(point)
+                        guest_path = bind.guest_path + point[len(source) :]
+                        self._mounts.setdefault(guest_path, Mount(guest_path, "bind", point))
+
+
+def _parents(path: str) -> Iterable[str]:
+    while (parent := dirname(path)) != path:
+        yield (path := parent)
