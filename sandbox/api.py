@@ -89,7 +89,7 @@ def launch(
 def open_workers(cluster: str | None, observer: Observer) -> AbstractContextManager[Workers]:
     """Return this process as the place to run folds, or the cluster at an address."""
     if cluster is None:
-        return nullcontext(LocalWorkers())
+        return nullcontext(LocalWorkers(observer.note))
     try:
         from sandbox.integrations.dask import Cluster
     except ModuleNotFoundError as error:

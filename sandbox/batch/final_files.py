@@ -11,7 +11,7 @@ import anyio.to_thread
 from sandbox.errors import SandboxError
 from sandbox.plan.model import OUTPUT, Plan
 from sandbox.runtime.live import LiveSandbox
-from sandbox.runtime.secrets import Redactor, read_secrets
+from sandbox.runtime.secrets import Redactor
 from sandbox.store.files import read_regular, write_atomically
 
 MAX_TEXT_BYTES = (64 << 20) + 4
@@ -34,7 +34,7 @@ async def keep_final_files(plan: Plan, live: LiveSandbox, folder: Path) -> None:
                 descriptor = await live.open(guest_path, os.O_RDONLY)
             except (FileNotFoundError, NotADirectoryError):
                 descriptor = None
-            await anyio.to_thread.run_sync(_keep, plan, descriptor, _kept_path(folder, guest_path))
+            await anyio.to_thread.run_sync(_keep, live.redactor, descriptor, _kept_path(folder, guest_path))
 
 
 def read_final_file(folder: Path, guest_path: str) -> bytes | None:
@@ -52,11 +52,11 @@ def read_final_file(folder: Path, guest_path: str) -> bytes | None:
     return read_regular(kept, MAX_TEXT_BYTES)
 
 
-def _keep(plan: Plan, descriptor: int | None, kept: Path) -> None:
+def _keep(redactor: Redactor, descriptor: int | None, kept: Path) -> None:
     data = b""
     if descriptor is not None:
         with open(descriptor, "rb") as file:
-            data = Redactor(read_secrets(plan.secrets)).redact(file.read(MAX_TEXT_BYTES))
+            data = redactor.redact(file.read(MAX_TEXT_BYTES))
     kept.parent.mkdir(exist_ok=True)
     write_atomically(kept.with_suffix(".absent") if descriptor is None else kept, data)
 

@@ -70,10 +70,10 @@ def launch(options: Options, workers: Workers, observer: Observer) -> Batch:
             repeat=options.repeat or 1,
             project=str(policy.root),
             policy=str(policy.sources[0]) if policy.sources and not isinstance(options.policy, Policy) else None,
-            metric=policy.score and policy.score.metric,
-            pass_mark=policy.score and policy.score.pass_mark,
+            metric=policy.score.metric if policy.score else None,
+            pass_mark=policy.score.pass_mark if policy.score else None,
             allow_leaks=options.allow_leaks,
-            url=remote and remote.url,
+            url=remote.url if remote else None,
         )
         return _run(HeldRun(runs.write_info(folder, info), remote), planner, info.folds, options, workers, observer)
 
@@ -87,7 +87,7 @@ def score_again(options: Options, observer: Observer) -> Batch:
             raise UsageError("the policy has no scorer", "add `score: {command: [...]}` to it")
         ended = [(record, ended_attempt(record)) for record in records]
         jobs = [Job(record=record, rescore=True) for record, result in ended if result and result.status != "error"]
-        image, workers = None, LocalWorkers()
+        image, workers = None, LocalWorkers(observer.note)
         for fold in dict.fromkeys(job.record.fold for job in jobs):
             if scorer := preflight.scorer_plan(planner, fold):
                 image = scorer.image

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import structlog
+from structlog.processors import JSONRenderer, TimeStamper
 
 from sandbox.batch.logs import Log
 from sandbox.evidence.results import FoldResult
@@ -39,8 +40,7 @@ class _Lines:
 
 class _Journal(Observer):
     def __init__(self, log: Log, observer: Observer) -> None:
-        processors = [structlog.processors.TimeStamper(fmt="iso"), structlog.processors.JSONRenderer()]
-        self._logger = structlog.BoundLogger(_Lines(log), processors, {})
+        self._logger = structlog.BoundLogger(_Lines(log), [TimeStamper(fmt="iso"), JSONRenderer()], {})
         self._observer = observer
 
     def note(self, text: str) -> None:

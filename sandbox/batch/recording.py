@@ -71,7 +71,7 @@ class Recording:
         self._gaps: list[str] = []
         self._warnings: list[str] = []
         self._errors: list[str] = []
-        self._began = self._interrupted = False
+        self._began = self._completed = self._interrupted = False
 
     @asynccontextmanager
     async def open(self, backend: str) -> AsyncIterator[Self]:
@@ -81,6 +81,7 @@ class Recording:
             async with open_sandbox(self._plan, self._logs["events.jsonl"].write, backend=backend) as self.live:
                 try:
                     yield self
+                    self._completed = True
                 finally:
                     with anyio.CancelScope(shield=True):
                         await self._collect()
@@ -150,7 +151,7 @@ class Recording:
     def _note(self, error: BaseException) -> None:
         if isinstance(error, Exception):
             self._errors.append(describe(error))
-        else:
+        elif not self._completed:  # work that was done before the cancellation came must not be done again
             self._interrupted = True
 
     async def _collect(self) -> None:

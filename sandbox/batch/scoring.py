@@ -130,7 +130,7 @@ def _last_line(stderr: bytes) -> str:
 
 def _let_others_read(output: Path) -> None:
     """A root launcher owns the outputs, under any umask, and its scorer runs as another user."""
-    for path in [output, *(entry.path for _, entry in walk(output))]:
+    for path in [str(output), *(entry.path for _, entry in walk(output))]:
         mode = os.lstat(path).st_mode
         wanted = mode | (0o555 if stat.S_ISDIR(mode) or mode & 0o100 else 0o444)
         if wanted != mode and not stat.S_ISLNK(mode):

@@ -1,5 +1,6 @@
 """Who runs the folds: this process, or a cluster whose workers each do just what this process would."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -9,7 +10,7 @@ from sandbox.evidence.results import FoldResult
 from sandbox.plan.model import Image, Secret
 from sandbox.plan.planner import Planner
 from sandbox.policy.models import Policy
-from sandbox.runtime.backends import choose_backend
+from sandbox.runtime.diagnosis import choose_backend
 from sandbox.runtime.secrets import read_secrets
 
 DEFAULT_JOBS = 32
@@ -46,11 +47,14 @@ class LocalWorkers:
 
     default_jobs = DEFAULT_JOBS
 
+    def __init__(self, note: Callable[[str], None] | None = None) -> None:
+        self._note = note
+
     async def prepare(self, setup: Setup, planner: Planner) -> None:
         """Check the secrets, and find a back end that really works."""
         read_secrets(setup.secrets)
         self._planner = planner
-        self._backend = await choose_backend(setup.backend, setup.image)
+        self._backend = await choose_backend(setup.backend, setup.image, self._note)
 
     async def finish(self, job: Job) -> FoldResult:
         """Bring a fold to its result."""

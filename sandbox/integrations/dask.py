@@ -5,6 +5,9 @@ workers share with the launcher. When a worker is lost, Dask gives its task to a
 unfinished attempt there, keeps it, and starts a new one.
 """
 
+# Dask's client has no annotations.
+# mypy: disable-error-code=no-untyped-call
+
 import functools
 import os
 import pickle

@@ -46,8 +46,8 @@ class Remote:
         try:
             self._fs, root = fsspec.core.url_to_fs(self.url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            hint = "install the extra: pip install 'sandbox[s3]'" if url.startswith("s3") else None
-            raise UsageError(f"cannot use {url}: {error}", hint) from error
+            extra = "install the extra: pip install 'sandbox[s3]'" if url.startswith("s3") else None
+            raise UsageError(f"cannot use {url}: {error}", extra) from error
         self._root = root.rstrip("/")
 
     def info(self) -> RunInfo:
