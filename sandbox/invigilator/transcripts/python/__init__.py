@@ -1,0 +1,1 @@
+"""What a Python program would touch, worked out without running it."""

@@ -1,0 +1,1 @@
+"""Each agent's transcript format, streamed as calls and results."""

@@ -1,0 +1,1 @@
+"""What a shell script would touch, worked out without running it."""

@@ -1,0 +1,342 @@
+"""Follow a script's control flow, with what is known of its variables and its working folder.
+
+Where a condition cannot be decided, both ways are followed. A loop is followed once for each known value.
+"""
+
+import copy
+import fnmatch
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from tree_sitter import Node
+
+from sandbox.invigilator.transcripts.shell import syntax
+from sandbox.invigilator.transcripts.shell.builtins import BUILTINS, FILE_TESTS
+from sandbox.invigilator.transcripts.shell.command import Command, Outcome
+from sandbox.invigilator.transcripts.shell.launchers import launch
+from sandbox.invigilator.transcripts.shell.syntax import text
+from sandbox.invigilator.transcripts.shell.words import Words
+from sandbox.invigilator.transcripts.trace import MAX_ITEMS, MAX_TEXT, UNKNOWN, Jump, Trace
+
+_NOTHING = Outcome("", True)
+_REDIRECTS = ("file_redirect", "herestring_redirect")
+
+
+class Shell:
+    """One shell process."""
+
+    def __init__(self, trace: Trace, cwd: str) -> None:
+        self.trace = trace
+        self.cwd: str = cwd
+        self.variables: dict[str, list[str]] = {}
+        """A plain variable is an array of one."""
+        self.args = ["bash"]
+        self.pushed: list[str] = []
+        self.piped = False
+        """Whether its standard input is a pipe."""
+        self.read_line: str | None = None
+        """What `read` gets in this turn of a `while` loop."""
+        self._functions: dict[str, Node] = {}
+        self._calling: tuple[str, ...] = ()
+
+    @property
+    def words(self) -> Words:
+        """The expander of this shell's words."""
+        return Words(self)
+
+    def fork(self) -> "Shell":
+        """Return a child, whose changes do not come back."""
+        child = copy.copy(self)
+        child.variables, child._functions, child.pushed = dict(self.variables), dict(self._functions), [*self.pushed]
+        return child
+
+    def variable(self, name: str) -> list[str]:
+        """Return a variable's values. One that nothing here has set may have come from the environment."""
+        if name in ("@", "*"):
+            return self.args[1:]
+        if name.isdecimal() and len(name) < 4:
+            return self.args[int(name) : int(name) + 1]
+        known = {"PWD": self.cwd, "HOME": self.trace.folders.home, "TMPDIR": "/tmp", "BASH_SOURCE": self.args[0]}  # noqa: S108
+        return self.variables.get(name) or ([] if name in self.variables else [known.get(name, UNKNOWN)])
+
+    def run_script(self, script: str, stdin: str = UNKNOWN) -> Outcome:
+        """Follow a script in this shell."""
+        self.trace.step(len(script) // 200)
+        root = syntax.parse(script)
+        if root.has_error:
+            self.trace.puzzle("some of it does not parse as shell")
+        with self.trace.branch(doubted=False):
+            return self._sequence(root.named_children, stdin)
+        return Outcome()
+
+    def run_argv(self, argv: list[str], stdin: str = UNKNOWN) -> Outcome:
+        """Follow one command whose arguments are known."""
+        if not argv:
+            return _NOTHING
+        self.trace.step()
+        if argv[0] in self._functions:
+            return self._call(argv, stdin)
+        command = Command(self, posixpath.basename(argv[0]), argv[1:], stdin)
+        if argv[0] in BUILTINS:
+            return BUILTINS[argv[0]](command) or Outcome()
+        with self.trace.within(" ".join(argv)):
+            return launch(command, argv[0]) or Outcome()
+
+    def capture(self, node: Node) -> str:
+        """Follow a command substitution, and return what it prints."""
+        if [child.type for child in node.named_children] == ["file_redirect"]:  # $(<file)
+            return self._redirect(node.named_children, UNKNOWN, lambda stdin: Outcome(stdin)).stdout
+        return self._subshell(node, UNKNOWN).stdout
+
+    def _run(self, node: Node | None, stdin: str, redirects: Iterable[Node] = ()) -> Outcome:
+        if node is None or node.type == "comment":
+            return _NOTHING
+        self.trace.step()
+        redirects = [*redirects]
+        # The grammar hangs a redirect on the whole list or pipeline, though it belongs to the last command.
+        if passes_on := _PASS_REDIRECTS_ON.get(node.type):
+            return passes_on(self, node, stdin, redirects)
+        follow = _STATEMENTS.get(node.type, Shell._group)
+        return self._redirect(redirects, stdin, lambda given: follow(self, node, given))
+
+    def _sequence(self, nodes: Iterable[Node], stdin: str) -> Outcome:
+        outcomes = [self._run(node, stdin) for node in nodes] or [_NOTHING]
+        return Outcome("".join(outcome.stdout for outcome in outcomes)[:MAX_TEXT], outcomes[-1].ok)
+
+    def _group(self, node: Node, stdin: str) -> Outcome:
+        outcome = self._sequence(node.named_children, stdin)
+        return Outcome("") if text(node, None, node.start_byte + 2) == "((" else outcome
+
+    def _subshell(self, node: Node, stdin: str) -> Outcome:
+        with self.trace.branch(doubted=False):
+            return self.fork()._sequence(node.named_children, stdin)
+        return Outcome()
+
+    def _redirected(self, node: Node, stdin: str, redirects: list[Node]) -> Outcome:
+        redirects = [*(child for child in node.named_children if child.type in _REDIRECTS), *redirects]
+        body = node.child_by_field_name("body")
+        return self._run(body, stdin, redirects) if body else self._redirect(redirects, stdin, lambda _: _NOTHING)
+
+    def _list(self, node: Node, stdin: str, redirects: list[Node]) -> Outcome:
+        links = []
+        while node.type == "list":  # a long chain would be too deep to recurse on
+            links.append((node.children[1].type == "&&", node.children[-1]))
+            node = node.children[0]
+        outcome = self._run(node, stdin)
+        guarded = node.type == "test_command" or text(node).startswith("test ")
+        for needs, right in reversed(links):
+            own = redirects if right == links[0][1] else []
+            if outcome.ok is needs:
+                after = self._run(right, stdin, own)
+                outcome = Outcome(outcome.stdout + after.stdout, after.ok)
+            elif outcome.ok is None:
+                cwd = self.cwd
+                with self.trace.branch(doubted=guarded or not needs):
+                    after = self._run(right, stdin, own)
+                    outcome = Outcome(outcome.stdout + after.stdout) if needs else outcome
+                self.cwd = self.cwd if needs else cwd  # in `cd a || cd b`, take it that the first worked
+        return outcome
+
+    def _pipeline(self, node: Node, stdin: str, redirects: list[Node]) -> Outcome:
+        for child in node.named_children:
+            shell, given, stdin = self.fork(), stdin, UNKNOWN
+            shell.piped = self.piped or child != node.named_children[0]
+            with self.trace.branch(doubted=False):
+                stdin = shell._run(child, given, redirects if child == node.named_children[-1] else ()).stdout
+        return Outcome(stdin)
+
+    def _command(self, node: Node, stdin: str, redirects: list[Node]) -> Outcome:
+        redirects = [*(child for child in node.named_children if child.type in _REDIRECTS), *redirects]
+        words = node.children_by_field_name("name") + node.children_by_field_name("argument")
+        for redirect in redirects:  # the grammar takes the arguments after a redirect for more targets
+            words += redirect.children_by_field_name("destination")[1:]
+        argv = self.words.arguments(words)
+        for child in node.named_children:
+            if child.type == "subshell":  # time ( ... )
+                self._subshell(child, stdin)
+        with self._environment([child for child in node.named_children if child.type == "variable_assignment"]):
+            return self._redirect(redirects, stdin, lambda given: self.run_argv(argv, given))
+
+    @contextmanager
+    def _environment(self, assignments: list[Node]) -> Iterator[None]:
+        names = [text(node.child_by_field_name("name")) for node in assignments]
+        before = {name: self.variables[name] for name in names if name in self.variables}
+        self._sequence(assignments, UNKNOWN)
+        try:
+            yield
+        finally:
+            for name in names:
+                self.variables.pop(name, None)
+            self.variables.update(before)
+
+    def _redirect(self, redirects: list[Node], stdin: str, follow: Callable[[str], Outcome]) -> Outcome:
+        target, append, hushed = None, False, False
+        for node in redirects:
+            operator = next((child.type for child in node.children if not child.is_named), "")
+            descriptor, word = text(node.child_by_field_name("descriptor")), node.child_by_field_name("destination")
+            if node.type == "herestring_redirect":
+                stdin = self.words.value(node.named_children[-1] if node.named_children else None) + "\n"
+            elif body := syntax.heredoc(text(word)):
+                stdin = self.words.heredoc(body[0]) if body[1] else body[0]
+            elif word is None or "&" in operator[1:]:
+                continue
+            elif operator.startswith("<"):
+                stdin = self.trace.read(" ".join(self.words.arguments([word])), self.cwd)
+            elif descriptor in ("", "1"):
+                target, append = self.words.value(word), operator.endswith(">>")
+            else:
+                hushed = True
+                self.trace.write(self.words.value(word), self.cwd)
+        cwd = self.cwd
+        with self.trace.doubt(hushed or target is not None):
+            outcome = follow(stdin)
+        if target is None:
+            return outcome
+        self.trace.write(target, cwd, outcome.stdout, append=append)
+        return Outcome("", outcome.ok)
+
+    def _assignment(self, node: Node, _: str) -> Outcome:
+        name, value = text(node.child_by_field_name("name")), node.child_by_field_name("value")
+        is_array = value is not None and value.type == "array"
+        words = [child for child in value.named_children if child.type != "comment"] if value else []
+        values = self.words.arguments(words) if is_array else [self.words.value(value)]
+        if any(child.type == "+=" for child in node.children):
+            old = self.variables.get(name, [])
+            values = old + values if is_array else ["".join(old[:1] + values)[:MAX_TEXT]]
+        self.variables[name] = values[:MAX_ITEMS]
+        return Outcome("")
+
+    def _define(self, node: Node, _: str) -> Outcome:
+        if body := node.child_by_field_name("body"):
+            self._functions[text(node.child_by_field_name("name"))] = body
+        return _NOTHING
+
+    def _call(self, argv: list[str], stdin: str) -> Outcome:
+        if self._calling.count(argv[0]) > 1 or len(self._calling) > 8:
+            return Outcome()
+        outer = self.args, self._calling
+        self.args, self._calling = [self.args[0], *argv[1:]], (*self._calling, argv[0])
+        try:
+            return Outcome(self._run(self._functions[argv[0]], stdin).stdout)
+        except Jump as jump:
+            if jump.kind == "exit":
+                raise
+            return Outcome()
+        finally:
+            self.args, self._calling = outer
+
+    def _negated(self, node: Node, stdin: str) -> Outcome:
+        outcome = self._group(node, stdin)
+        return Outcome(outcome.stdout, None if outcome.ok is None else not outcome.ok)
+
+    def _if(self, node: Node, stdin: str) -> Outcome:
+        clauses = [node, *(child for child in node.children if child.type in ("elif_clause", "else_clause"))]
+        undecided = False
+        for clause in clauses:
+            then = next((child.start_byte for child in clause.children if child.type == "then"), 0)
+            parts = [child for child in clause.named_children if child not in clauses]
+            with self.trace.doubt():
+                holds = self._sequence((part for part in parts if part.start_byte < then), stdin).ok
+            body = [part for part in parts if part.start_byte >= then]
+            if holds and not undecided:
+                return self._sequence(body, stdin)
+            if holds is not False:
+                undecided = True
+                with self.trace.branch():
+                    self._sequence(body, stdin)
+            if holds:
+                break
+        return Outcome()
+
+    def _case(self, node: Node, stdin: str) -> Outcome:
+        subject = self.words.value(node.child_by_field_name("value"))
+        for item in (child for child in node.named_children if child.type == "case_item"):
+            patterns = item.children_by_field_name("value")
+            body = [child for child in item.named_children if child not in patterns]
+            if UNKNOWN in subject:
+                with self.trace.branch():
+                    self._sequence(body, stdin)
+            elif any(fnmatch.fnmatchcase(subject, self.words.pattern(pattern)) for pattern in patterns):
+                return self._sequence(body, stdin)
+        return Outcome()
+
+    def _loop(self, node: Node, stdin: str, values: list[str], start: Callable[[str], object]) -> Outcome:
+        printed = ""
+        for count, value in enumerate(values):
+            is_last = count >= MAX_ITEMS or (count > 0 and self.trace.tired)
+            if is_last:
+                self.trace.puzzle("a loop is too long to follow to its end")
+            try:
+                start(UNKNOWN if is_last else value)
+                printed = (printed + self._run(node.child_by_field_name("body"), stdin).stdout)[:MAX_TEXT]
+            except Jump as jump:
+                if jump.kind not in ("break", "continue"):
+                    raise
+                is_last = is_last or jump.kind == "break"
+            if is_last:
+                break
+        return Outcome(printed)
+
+    def _for(self, node: Node, stdin: str) -> Outcome:
+        name, words = text(node.child_by_field_name("variable")), node.children_by_field_name("value")
+        values = self.words.arguments(words) if words else self.args[1:]
+        return self._loop(node, stdin, values, lambda value: self.variables.update({name: [value]}))
+
+    def _counted_for(self, node: Node, stdin: str) -> Outcome:
+        first, test = node.child_by_field_name("initializer"), node.child_by_field_name("condition")
+        name = text(first and first.child_by_field_name("name"))
+        start = self.words.number(first and first.child_by_field_name("value"))
+        stop = self.words.number(test and test.child_by_field_name("right"))
+        values = [UNKNOWN]
+        if start is not None and stop is not None and "++" in text(node.child_by_field_name("update")):
+            values = [str(number) for number in range(start, stop + ("<=" in text(test)))[: MAX_ITEMS + 1]]
+        return self._loop(node, stdin, values, lambda value: self.variables.update({name: [value]}))
+
+    def _while(self, node: Node, stdin: str) -> Outcome:
+        condition = [child for child in node.children_by_field_name("condition") if child.is_named]
+        reads = any("read" in text(child).split() for child in condition)
+
+        def start(line: str) -> None:
+            self.read_line = line
+            holds = self._sequence(condition, stdin).ok
+            self.read_line = None
+            if holds is (node.children[0].type == "until"):
+                raise Jump("break")
+
+        with self.trace.branch():
+            self._loop(node, UNKNOWN, stdin.splitlines() if reads else [UNKNOWN], start)
+        return Outcome()
+
+    def _test(self, node: Node, _: str) -> Outcome:
+        """Hand `[ ... ]` to the builtin as plain words: the grammar's precedence is not the shell's."""
+        words, stack = list[str](), node.children[-2:0:-1]
+        while stack:
+            part = stack.pop()
+            if part.type.endswith("_expression") and part.type != "brace_expression":
+                stack += reversed(part.children)
+            elif words and words[-1] in FILE_TESTS and node.children[0].type == "[":
+                words += self.words.arguments([part])
+            else:
+                words.append(self.words.value(part))
+        return self.run_argv(["test", *words])
+
+
+_PASS_REDIRECTS_ON: dict[str, Callable[[Shell, Node, str, list[Node]], Outcome]] = {
+    "command": Shell._command,
+    "list": Shell._list,
+    "pipeline": Shell._pipeline,
+    "redirected_statement": Shell._redirected,
+}
+_STATEMENTS: dict[str, Callable[[Shell, Node, str], Outcome]] = {
+    "c_style_for_statement": Shell._counted_for,
+    "case_statement": Shell._case,
+    "for_statement": Shell._for,
+    "function_definition": Shell._define,
+    "if_statement": Shell._if,
+    "negated_command": Shell._negated,
+    "subshell": Shell._subshell,
+    "test_command": Shell._test,
+    "variable_assignment": Shell._assignment,
+    "while_statement": Shell._while,
+}

@@ -1,0 +1,212 @@
+"""Programs that run other code: wrappers, shells, interpreters and the agent's own scripts."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, replace
+
+from sandbox.invigilator.transcripts.patches import apply_patch
+from sandbox.invigilator.transcripts.python.interpreter import Python
+from sandbox.invigilator.transcripts.python.values import Process
+from sandbox.invigilator.transcripts.shell.builtins import TEXT_PROGRAMS, Handler
+from sandbox.invigilator.transcripts.shell.command import Command, Outcome
+from sandbox.invigilator.transcripts.shell.git import git
+from sandbox.invigilator.transcripts.shell.programs import PROGRAMS
+from sandbox.invigilator.transcripts.trace import MAX_ITEMS, UNKNOWN
+
+_PYTHON = re.compile(r"(?:i?python|pypy)[0-9.]*")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_FOREIGN_TOKEN = re.compile(r"""//.*|\#.*|"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|([A-Za-z_][\w.]*)|([;)\n])""")
+_FOREIGN_OPENERS = re.compile(
+    r"(?:^|\.)(?:open\w*|read[\w.]*|\w*ReadStream|existsSync|statSync|copyFile\w*|require|source|load|fread|fopen|"
+    r"file_get_contents|list\.files|file\.exists|foreach)$"
+)
+
+
+def launch(command: Command, program: str) -> Outcome | None:
+    """Follow a program that is no builtin. `program` is its name as it was written."""
+    if UNKNOWN in command.name:
+        command.trace.puzzle("the command is not known until it runs")
+        command.guess(command.args)
+        return None
+    if "/" not in program:
+        command.touch("run", f"/usr/bin/{program}")  # for the rules that name a program
+    elif (code := command.read(program, "run")) != UNKNOWN:
+        return _script(command, program, code)
+    name = "python" if _PYTHON.fullmatch(command.name) else command.name
+    if handler := _LAUNCHERS.get(name) or TEXT_PROGRAMS.get(name) or PROGRAMS.get(name):
+        return handler(command)
+    command.trace.puzzle(f"what {command.name} does is not known")
+    command.guess(command.args)
+    return None
+
+
+def _script(command: Command, path: str, code: str) -> Outcome:
+    """Follow a script of the agent's by its `#!` line."""
+    interpreter = code.partition("\n")[0][2:].split() if code.startswith("#!") else []
+    return command.shell.fork().run_argv([*(interpreter or ["sh"]), path, *command.args], command.stdin)
+
+
+@dataclass(frozen=True, slots=True)
+class _Wrapper:
+    """A program that runs the rest of its command line."""
+
+    valued: str = ""
+    skips: int = 0
+    """Operands of its own, before the command."""
+    chdir: str = ""
+
+    def __call__(self, command: Command) -> Outcome | None:
+        options = command.options(f"{self.valued} {self.chdir}", in_order=True)
+        if command.name == "command" and options.has("-v -V"):
+            return None
+        shell, argv = command.shell.fork(), options.operands[self.skips :]
+        for folder in options.values(self.chdir):
+            shell.run_argv(["cd", folder])
+        while argv and (assignment := _ASSIGNMENT.fullmatch(argv[0])):
+            shell.variables[assignment[1]], argv = [assignment[2]], argv[1:]
+        if command.name == "watch" or argv[:1] == ["-c"]:
+            return shell.run_script(" ".join(argv[argv[:1] == ["-c"] :]), command.stdin)
+        if argv and argv[0].endswith(".py") and command.name == "run":
+            argv = ["python", *argv]
+        return shell.run_argv(argv, command.stdin)
+
+
+def _project_runner(command: Command) -> Outcome | None:
+    """Follow `uv run` and its like. Their other commands install things."""
+    if "run" not in command.args:
+        command.guess(command.args)
+        return None
+    valued = "-n -p -w -e --name --prefix --python --with --project --extra --group --env-file --with-requirements"
+    args = command.args[command.args.index("run") + 1 :]
+    return _Wrapper(valued, chdir="--directory --cwd")(replace(command, name="run", args=args))
+
+
+def _xargs(command: Command) -> None:
+    options = command.options("-I -n -P -L -d -a -s -E -j --max-args --max-procs --arg-file", in_order=True)
+    argv, listed = options.operands or ["echo"], "".join(map(command.read, options.values("-a --arg-file") or ["-"]))
+    if ":::" in argv:  # GNU parallel's own list
+        argv, listed = argv[: argv.index(":::")], "\n".join(argv[argv.index(":::") + 1 :])
+    mark = next(iter(options.values("-I")), "{}" if any("{}" in arg for arg in argv) else "")
+    for item in (listed.splitlines() if mark else listed.split())[:MAX_ITEMS]:
+        command.shell.fork().run_argv([arg.replace(mark, item) for arg in argv] if mark else [*argv, item])
+        if command.trace.tired:
+            break
+
+
+def _shell(command: Command) -> Outcome | None:
+    options = command.options("-o -O --rcfile", in_order=True)
+    shell, operands = command.shell.fork(), options.operands
+    if options.has("-c") and operands:
+        shell.args = operands[1:] or [command.name]
+        return shell.run_script(operands[0], command.stdin)
+    shell.args = operands if operands and not options.has("-s") else ["-", *operands]
+    code = command.read(shell.args[0], "read" if options.has("-n") else "run")
+    if options.has("-n --version") or not _is_known(command, code, shell.args):
+        return None
+    return shell.run_script(code, UNKNOWN if shell.args[0] == "-" else command.stdin)
+
+
+def _with_command(command: Command) -> None:
+    """Follow `su -c` and `script -c`."""
+    for code in command.options("-c -s --command").values("-c --command"):
+        command.shell.fork().run_script(code, command.stdin)
+
+
+def _is_known(command: Command, code: str, argv: list[str]) -> bool:
+    if not code.strip(UNKNOWN + "\n") and code:
+        source = "its input" if argv[0] in ("-", "-c") else argv[0]
+        command.trace.puzzle(f"the code in {source} is not in the transcript")
+        command.guess(argv[1:])
+        return False
+    return True
+
+
+def _python(command: Command) -> Outcome | None:
+    # -c and -m end Python's own options, so as operands they keep what follows them in order.
+    args = [part for arg in command.args for part in _split_python_option(arg)]
+    end = next((at for at, arg in enumerate(args) if arg in ("-c", "-m")), len(args))
+    options = replace(command, args=args[:end]).options("-W -X", in_order=True)
+    argv = [*options.operands, *args[end:]] or ["-"]
+    if options.has("-V --version -h"):
+        return None
+    if argv[0] == "-m" and len(argv) > 1:
+        module = argv[1].replace(".", "/") + ".py"
+        if command.trace.text_of(module, command.shell.cwd) == UNKNOWN:
+            run_python(command, f"import {argv[1]}", argv[1:])
+            command.guess(argv[2:])
+            return None
+        argv = [module, *argv[2:]]
+    code = argv.pop(1) if argv[0] == "-c" and len(argv) > 1 else command.read(argv[0], "run")
+    return run_python(command, code, argv) if _is_known(command, code, argv) else None
+
+
+def _split_python_option(arg: str) -> list[str]:
+    return [arg[:-1], "-" + arg[-1]] if re.fullmatch(r"-[BEIOSbsuq]+[cm]", arg) else [arg]
+
+
+def python_process(command: Command, argv: list[str]) -> Process:
+    """Return a Python process as the command's shell would start it."""
+
+    def spawn(child: str | list[str], cwd: str, environ: dict[str, str], stdin: str) -> str:
+        shell = command.shell.fork()
+        shell.cwd = cwd
+        shell.variables.update({name: [value] for name, value in environ.items()})
+        return shell.run_script(child if isinstance(child, str) else shlex.join(child), stdin).stdout
+
+    environ = {name: " ".join(command.shell.variable(name)) for name in (*command.shell.variables, "HOME", "PWD")}
+    folder = posixpath.dirname(command.trace.resolve(argv[0], command.shell.cwd))
+    path = ["" if argv[0] in ("-", "-c") else folder, *filter(None, environ.get("PYTHONPATH", "").split(":"))]
+    return Process(command.trace, spawn, command.shell.cwd, argv, environ, path, command.stdin)
+
+
+def run_python(command: Command, code: str, argv: list[str]) -> Outcome:
+    """Follow Python code in a process of its own."""
+    process = python_process(command, argv)
+    Python(process).run(code, file=argv[0])
+    return Outcome(process.stdout or UNKNOWN)
+
+
+def _other_language(command: Command) -> None:
+    """Find only the literal strings that go straight to a function that opens files."""
+    inline = "-r" if command.name == "php" else "-e -E --eval" + " -p --print" * (command.name == "node")
+    options = command.options(inline, in_order=True)
+    if options.has("-v -V --version") and not options.operands:
+        return
+    code, args = "\n".join(options.values(inline)), options.operands
+    if not options.has(inline):
+        code, args = command.read(args[0] if args else "-", "run"), args[1:]
+    command.trace.puzzle(f"{command.name} code is searched only for literal paths")
+    command.guess(args)
+    opening = False
+    for token in _FOREIGN_TOKEN.finditer(code):
+        literal, name, end = token[1] or token[2], token[3], token[4]
+        if literal and opening:
+            command.touch("read", literal.lstrip("< "), guessed=True)
+        opening = not end and (opening or bool(name and _FOREIGN_OPENERS.search(name)))
+
+
+_LAUNCHERS: dict[str, Handler] = {
+    **dict.fromkeys(("builtin", "busybox", "command", "nohup", "setsid", "unbuffer", "uvx", "npx"), _Wrapper()),
+    **dict.fromkeys(("sudo", "doas"), _Wrapper("-u -g -p", chdir="-D")),
+    **dict.fromkeys(("nice", "ionice"), _Wrapper("-n -c")),
+    **dict.fromkeys(("flock", "taskset", "chrt"), _Wrapper("-w", skips=1)),
+    **dict.fromkeys(("strace", "ltrace", "stdbuf"), _Wrapper("-i -o -e -s")),
+    **dict.fromkeys(
+        ("uv", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "mamba", "micromamba"), _project_runner
+    ),
+    **dict.fromkeys(("sh", "bash", "dash", "zsh", "ksh", "ash"), _shell),
+    **dict.fromkeys(("su", "script"), _with_command),
+    **dict.fromkeys(("xargs", "parallel"), _xargs),
+    **dict.fromkeys(("node", "perl", "ruby", "Rscript", "R", "php", "julia", "lua"), _other_language),
+    "apply_patch": lambda command: apply_patch(
+        command.trace, "".join(command.args) or command.stdin, command.shell.cwd
+    ),
+    "env": _Wrapper("-u --unset", chdir="-C --chdir"),
+    "exec": _Wrapper("-a"),
+    "git": git,
+    "python": _python,
+    "time": _Wrapper("-f -o"),
+    "timeout": _Wrapper("-k -s --kill-after --signal", skips=1),
+    "watch": _Wrapper("-n"),
+}

@@ -1,0 +1,292 @@
+"""What the analysers note down: the paths that a call tries, and the files that the agent has made so far."""
+
+import fnmatch
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+from sandbox.evidence.results import Access
+
+UNKNOWN = "\0"
+"""Stands in a string for text that cannot be known. No path or argument can hold it."""
+ALL_LEVELS = 1000
+MAX_TEXT = 1 << 20
+MAX_ITEMS = 1000
+
+_MAX_STEPS = 200_000
+_MAX_NESTING = 16
+_MAX_KEPT_TEXT = 32 << 20
+_MAX_PATH = 4096
+_MAX_LINKS = 8
+_PORTS = {"http": 80, "https": 443, "ftp": 21, "ssh": 22, "git": 9418}
+
+
+class TooComplexError(Exception):
+    """A call takes more steps to follow than any honest one does."""
+
+
+class Jump(Exception):  # noqa: N818 - control flow, not an error
+    """A `break`, `continue`, `return` or `exit` in the code being followed."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+
+class Folders(Protocol):
+    """What is known of the file system that the agent had."""
+
+    def names(self, folder: str) -> tuple[list[str], list[str]]:
+        """Return the names in a folder, and those that only its held-out answers would add."""
+
+    def repository(self, folder: str) -> str | None:
+        """Return the project's root if the folder lies in its repository."""
+
+    @property
+    def home(self) -> str:
+        """The agent's home folder."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Try:
+    """One use of a path, or of a host."""
+
+    access: Access
+    path: str
+    """Absolute, in the agent's own terms; `host:port` for a contact."""
+    asked: str
+    spelled: str = ""
+    """Absolute with its `..` kept, if it has any: they lead elsewhere in the project than in the view."""
+    commands: tuple[str, ...] = ()
+    own: bool = False
+    """The agent had written this file."""
+    levels: int = 0
+    """How far below a folder it reaches: 1 is the folder's own entries."""
+    history: bool = False
+    """The path is a repository, and its history is what was read."""
+    guessed: bool = False
+    """It was an argument of a program that is not known, so it may have been no path at all."""
+    sure: bool = True
+    """It happened whatever else did, and a failure would have shown."""
+    silent: bool = False
+    """Success prints nothing, as with a copy."""
+
+
+class Trace:
+    """One conversation's files, and the notes on the call being followed."""
+
+    def __init__(self, folders: Folders) -> None:
+        self.folders = folders
+        self.repositories: set[str] = set()
+        """Folders in which the agent started a repository of its own."""
+        self._texts: dict[str, str] = {}
+        self._kept = 0
+        self._links: dict[str, str] = {}
+        self._made: dict[str, set[str]] = {}
+        self._temporaries = 0
+        self.begin()
+
+    def begin(self) -> None:
+        """Start on the next call."""
+        self.tries: dict[Try, None] = {}
+        self.puzzles: dict[str, None] = {}
+        """Why parts of the call could not be understood."""
+        self._commands: tuple[str, ...] = ()
+        self._steps = self._doubts = 0
+
+    def step(self, count: int = 1) -> None:
+        """Count work against the call's bound."""
+        self._steps += count
+        if self._steps > _MAX_STEPS:
+            raise TooComplexError
+
+    @property
+    def tired(self) -> bool:
+        """Whether loops should be cut short, so that what follows them is still reached."""
+        return self._steps > _MAX_STEPS // 2
+
+    def puzzle(self, reason: str) -> None:
+        """Note something that could not be understood."""
+        self.puzzles[reason.replace(UNKNOWN, "…")[:120]] = None
+
+    @contextmanager
+    def within(self, command: str) -> Iterator[None]:
+        """Add a command to the chain behind the tries."""
+        if len(self._commands) > _MAX_NESTING:
+            raise TooComplexError
+        outer, self._commands = self._commands, (*self._commands, command.replace(UNKNOWN, "…")[:200])
+        try:
+            yield
+        finally:
+            self._commands = outer
+
+    @contextmanager
+    def doubt(self, doubted: bool = True) -> Iterator[None]:
+        """Follow code whose failures would not show."""
+        self._doubts += doubted
+        try:
+            yield
+        finally:
+            self._doubts -= doubted
+
+    @contextmanager
+    def branch(self, doubted: bool = True) -> Iterator[None]:
+        """Follow code that may not have run. A jump out of it ends the branch and no more."""
+        try:
+            with self.doubt(doubted):
+                yield
+        except Jump:
+            return
+
+    def resolve(self, path: str, cwd: str) -> str:
+        """Return an absolute path, through the agent's own links. It starts with UNKNOWN if its start is."""
+        joined = path if path.startswith(("/", UNKNOWN)) else f"{cwd}/{path}"
+        parts, hops = joined[:_MAX_PATH].split("/")[::-1], 0
+        here = parts.pop()
+        while parts:
+            name = parts.pop()
+            if name == ".." and here != UNKNOWN:
+                here = here.rpartition("/")[0]
+            elif name not in ("", "."):
+                here = f"{here}/{name}"
+            target = {"/proc/self/cwd": cwd, "/proc/self/root": "/"}.get(here) or self._links.get(here)
+            if target and (hops := hops + 1) <= _MAX_LINKS:
+                parts += target.split("/")[::-1]
+                here = parts.pop()
+        return here or "/"
+
+    def touch(self, access: Access, path: str, cwd: str, *, levels: int = 0, **marks: bool) -> None:
+        """Note a try. `marks` are Try's `history`, `guessed` and `silent`."""
+        self.step()
+        if path:
+            spelled = posixpath.join(cwd, path)[:_MAX_PATH] if ".." in path else ""
+            self._note(access, self.resolve(path, cwd), path, spelled, levels, **marks)
+
+    def fetch(self, url: str) -> None:
+        """Note the use of a URL."""
+        try:
+            parts = urlsplit(url if "://" in url or url.startswith("file:") else f"http://{url}")
+            host, port = parts.hostname, parts.port or _PORTS.get(parts.scheme, 443)
+        except ValueError:
+            return
+        if parts.scheme == "file":
+            self.touch("read", unquote(parts.path), "/")
+        elif host and UNKNOWN in host:
+            self.puzzle("a host is not known")
+        elif host:
+            self._note("contact", f"{host}:{port}", url, "", 0)
+
+    def _note(self, access: Access, path: str, asked: str, spelled: str, levels: int, **marks: bool) -> None:
+        asked = asked[:_MAX_PATH].replace(UNKNOWN, "…")
+        tried = Try(
+            access=access,
+            path=path,
+            asked=asked,
+            spelled=spelled,
+            own=path in self._texts,
+            commands=self._commands,
+            levels=levels,
+            sure=not self._doubts,
+            **marks,
+        )
+        self.tries[tried] = None
+
+    def read(self, path: str, cwd: str, access: Access = "read") -> str:
+        """Note a read, and return the text if the agent wrote it."""
+        self.touch(access, path, cwd)
+        return self.text_of(path, cwd)
+
+    def text_of(self, path: str, cwd: str) -> str:
+        """Return what the agent wrote in a file, or UNKNOWN."""
+        return self._texts.get(self.resolve(path, cwd), UNKNOWN)
+
+    def write(self, path: str, cwd: str, text: str = UNKNOWN, *, append: bool = False) -> None:
+        """Note a write, and keep the text in case it is run later."""
+        self.touch("write", path, cwd)
+        path = self.resolve(path, cwd)
+        if path.startswith("/dev/") and not path.startswith("/dev/shm/"):  # noqa: S108 - the agent's, not ours
+            return
+        self._add_name(path)
+        old = self._texts.pop(path, "")
+        text = old + text if append else text
+        self._texts[path] = text if len(text) <= MAX_TEXT else UNKNOWN
+        self._kept += len(self._texts[path]) - len(old)
+        while self._kept > _MAX_KEPT_TEXT:
+            self._kept -= len(self._texts.pop(next(iter(self._texts))))
+
+    def link(self, target: str, name: str, cwd: str) -> None:
+        """Note a new symbolic link."""
+        folder = self.resolve(posixpath.dirname(name.rstrip("/")) or ".", cwd)
+        path = posixpath.join(folder, posixpath.basename(name.rstrip("/")))
+        self._links[path] = self.resolve(target, folder)
+        self._add_name(path)
+
+    def remove(self, name: str, cwd: str) -> None:
+        """Note that a file, or a link, is gone."""
+        path = posixpath.join(self.resolve(posixpath.dirname(name) or ".", cwd), posixpath.basename(name))
+        if not self._links.pop(path, None):
+            self.write(name, cwd)
+
+    def make_folder(self, path: str, cwd: str) -> None:
+        """Note a new folder."""
+        self.touch("write", path, cwd)
+        self._add_name(self.resolve(path, cwd))
+        self._made.setdefault(self.resolve(path, cwd), set())
+
+    def temporary(self) -> str:
+        """Return a fresh path, as `mktemp` would."""
+        self._temporaries += 1
+        return f"/tmp/tmp.{self._temporaries}"  # noqa: S108 - the agent's, not ours
+
+    def is_folder(self, path: str, cwd: str) -> bool:
+        """Whether a path is known to be a folder."""
+        return path.endswith("/") or self.resolve(path, cwd) in self._made or bool(self.names(path, cwd))
+
+    def names(self, folder: str, cwd: str) -> list[str]:
+        """Return what is known to be in a folder."""
+        folder = self.resolve(folder or ".", cwd)
+        names = sorted({*self.folders.names(folder)[0], *self._made.get(folder, ())})
+        self.step(1 + len(names) // 100)
+        return names
+
+    def below(self, folder: str, cwd: str, levels: int = ALL_LEVELS) -> list[str]:
+        """Return some of the paths below a folder, nearest first."""
+        found = [(folder, 0)]
+        for path, level in found:  # which grows as it goes
+            if level < levels and len(found) < MAX_ITEMS:
+                found += [(posixpath.join(path, name), level + 1) for name in self.names(path, cwd) if name != ".git"]
+        return [path for path, _ in found[1:MAX_ITEMS]]
+
+    def glob(self, pattern: str, cwd: str) -> list[str]:
+        """Return a pattern's matches, and note the folders that were listed to find them."""
+        found, wild = ["/" if pattern.startswith("/") else ""], False
+        for part in filter(None, pattern[:_MAX_PATH].split("/")):
+            if not any(mark in part for mark in "*?["):
+                found = [posixpath.join(path, part) for path in found if not wild or self._may_hold(path, part, cwd)]
+                continue
+            wild = True
+            for folder in found:
+                self.touch("list", folder or ".", cwd, levels=ALL_LEVELS if part == "**" else 1)
+            found = [match for folder in found for match in self._matches(folder, part, cwd)][:MAX_ITEMS]
+        return [path + "/" * pattern.endswith("/") for path in found if path]
+
+    def _may_hold(self, folder: str, name: str, cwd: str) -> bool:
+        return name in (".", "..", *self.names(folder, cwd), *self.folders.names(self.resolve(folder or ".", cwd))[1])
+
+    def _matches(self, folder: str, part: str, cwd: str) -> list[str]:
+        if part == "**":
+            return [folder, *self.below(folder, cwd)]
+        names = [name for name in self.names(folder, cwd) if part.startswith(".") or not name.startswith(".")]
+        matches = fnmatch.filter(names, part)
+        if not matches and posixpath.splitext(part)[0].strip("*?"):
+            # In the view, `*.py` means the files that are there, but `*_7.py` can only mean the one that is not.
+            matches = fnmatch.filter(self.folders.names(self.resolve(folder or ".", cwd))[1], part)
+        return [posixpath.join(folder, name) for name in matches]
+
+    def _add_name(self, path: str) -> None:
+        folder, name = posixpath.split(path)
+        while name and name not in self._made.setdefault(folder, set()):
+            self._made[folder].add(name)
+            folder, name = posixpath.split(folder)
