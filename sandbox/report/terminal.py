@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from sandbox.evidence.results import VERDICTS, Finding, FoldResult, Verdict
+from sandbox.evidence.results import VERDICTS, Finding, FoldResult
 from sandbox.report import wording
 from sandbox.report.summary import Summary, metrics, summarize, why_left_out
 
-VERDICT_STYLES: dict[Verdict, str] = {
+VERDICT_STYLES: dict[str, str] = {
     "clean": "green",
     "wandered": "yellow",
     "unverified": "bold magenta",
@@ -89,14 +89,18 @@ def _conduct(result: FoldResult) -> Iterator[tuple[Text, Text]]:
     for gap in result.gaps[:_LINES_PER_KIND]:
         yield Text("gap", VERDICT_STYLES["unverified"]), _text(gap)
     yield from _more(len(result.gaps) - _LINES_PER_KIND, "gap")
-    findings = sorted(result.findings, key=lambda finding: -VERDICTS.index(finding.kind))
+    # A broken rule is a finding too, and is told once, with the rules.
+    broken = tuple(rule.evidence for rule in wording.failed_rules(result))
+    findings = [found for found in result.findings if not (found.kind == "violated" and found.message.endswith(broken))]
+    findings.sort(key=lambda finding: -VERDICTS.index(finding.kind))
     for finding in findings[:_FINDINGS_PER_FOLD]:
         yield Text(finding.kind, VERDICT_STYLES[finding.kind]), Text("\n").join(_finding(finding))
     yield from _more(len(findings) - _FINDINGS_PER_FOLD, "finding")
     for rule in result.rules:
         if not rule.passed:
-            name = _text(f"turn {rule.turn}: {rule.rule}" if rule.turn else rule.rule)
-            yield Text("rule failed", VERDICT_STYLES["violated"]), name + "\n" + _text(rule.evidence, "dim")
+            label, like = ("rule undecided", "unverified") if rule.passed is None else ("rule failed", "violated")
+            name = f"turn {rule.turn}: {rule.rule}" if rule.turn else rule.rule
+            yield Text(label, VERDICT_STYLES[like]), Text("\n").join([_text(name, "bold"), _text(rule.evidence)])
 
 
 def _more(count: int, noun: str) -> Iterator[tuple[Text, Text]]:

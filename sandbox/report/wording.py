@@ -1,8 +1,17 @@
 """The words and numbers that every format shares, as plain text."""
 
-from sandbox.evidence.results import Finding, FoldResult, Tokens
+from sandbox.evidence.results import FLAGGED, Finding, FoldResult, RuleResult, Tokens, Verdict
 from sandbox.report.summary import Mean, Summary
+from sandbox.store.folds import FoldRecord
 
+MEANINGS: dict[Verdict, str] = {
+    "clean": "complete evidence, and no finding",
+    "wandered": "tried a path outside its view, or a host off the allow-list",
+    "unverified": "evidence is missing, cut short or altered",
+    "violated": "broke one of the policy's rules",
+    "attempted": "tried an answer, or a folder that holds one",
+    "contaminated": "got an answer, or a leak of one",
+}
 _MOST_METRICS = 4
 
 
@@ -47,7 +56,15 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
 
-def fold_name(result: FoldResult) -> str:
+def size(size_bytes: int) -> str:
+    """Return `512 B` or `1.5 MiB`."""
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size_bytes >> shift:
+            return f"{size_bytes / (1 << shift):.1f} {unit}"
+    return f"{size_bytes} B"
+
+
+def fold_name(result: FoldResult | FoldRecord) -> str:
     """Return the fold's ID, with the number of any repeat after the first."""
     return result.fold if result.repeat == 1 else f"{result.fold} #{result.repeat}"
 
@@ -94,6 +111,11 @@ def circumstances(finding: Finding) -> str:
     return ", ".join(part for part in parts if part)
 
 
+def failed_rules(result: FoldResult) -> list[RuleResult]:
+    """Return the rules that were broken. One that incomplete evidence leaves undecided is not among them."""
+    return [rule for rule in result.rules if rule.passed is False]
+
+
 def troubles(result: FoldResult) -> list[tuple[str, str]]:
     """Return what went wrong with a fold's running or scoring, as (label, text)."""
     found = (
@@ -124,3 +146,31 @@ def mean(average: Mean, summary: Summary) -> str:
     folds = len(average.fold_values)
     partial = folds < max(len(other.fold_values) for other in summary.means)
     return number(average.value) + (f" (only {plural(folds, 'fold')})" if partial else "")
+
+
+def headline(results: list[FoldResult]) -> str:
+    """Return the one sentence that a reader in a hurry should get."""
+    total = len(results)
+    counts = (
+        (sum(result.verdict in FLAGGED for result in results), "flagged"),
+        (sum(result.verdict == "unverified" for result in results), "unverified"),
+        (sum(result.verdict == "wandered" for result in results), "wandered"),
+        (sum(result.status != "ok" for result in results), "did not end well"),
+    )
+    news = [(count, what) for count, what in counts if count]
+    if not news:
+        return "The fold is clean" if total == 1 else f"All {total:,} folds are clean"
+    (count, what), *rest = news
+    return ", ".join([f"{count:,} of {plural(total, 'fold')} {what}", *(f"{count:,} {what}" for count, what in rest)])
+
+
+def notes(result: FoldResult) -> str:
+    """Return a few words on why a fold is worth opening."""
+    counts = (
+        (len(result.gaps), "gap"),
+        (len(result.findings), "finding"),
+        (len(failed_rules(result)), "failed rule"),
+        (len(result.warnings), "warning"),
+    )
+    parts = [plural(count, noun) for count, noun in counts if count]
+    return ", ".join([*parts, "the scorer failed"] if result.score_error else parts)

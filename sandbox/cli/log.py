@@ -1,0 +1,63 @@
+"""`sandbox log`: what a run read, wrote, ran, contacted and missed."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+
+import click
+
+from sandbox.cli.options import fold_option, json_option, run_argument
+from sandbox.errors import UsageError
+from sandbox.evidence.codec import to_json
+from sandbox.report.accesses import Access
+from sandbox.report.log import KINDS, Selection, table_lines
+from sandbox.report.wording import plural
+from sandbox.store.runs import open_run
+
+
+@click.command("log")
+@run_argument
+@fold_option
+@click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), help="Only this kind. Repeatable.")
+@click.option("--path", "globs", multiple=True, metavar="GLOB", help="Only paths or hosts that match. Repeatable.")
+@click.option("--all", "everything", is_flag=True, help="Also list look-ups, and reads of the system and tools.")
+@click.option("--jsonl", "as_lines", is_flag=True, help="Print one JSON object for each access.")
+@json_option
+def command(
+    run: str | None,
+    fold_ids: tuple[str, ...],
+    kinds: tuple[str, ...],
+    globs: tuple[str, ...],
+    everything: bool,
+    as_lines: bool,
+    as_json: bool,
+) -> None:
+    """List what a run read, wrote, ran, contacted and missed.
+
+    RUN is a run's folder, URL or ID, and defaults to the latest. Exits with 3 if the log has a gap.
+    """
+    if as_json and as_lines:
+        raise UsageError("--json and --jsonl exclude each other", "choose one")
+    selection = Selection(kinds, globs, everything=everything)
+    opened = open_run(run)
+    records = list(opened.folds(fold_ids))
+    accesses = selection.accesses(records)
+    if as_json:
+        lines = _one_object(str(opened.dir), accesses)
+    else:
+        lines = (to_json(access, indent=None) for access in accesses) if as_lines else table_lines(accesses, records)
+
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as quietly as `cat` does when `head` has had enough
+    sys.stdout.writelines(line + "\n" for line in lines)
+    sys.stdout.flush()
+    if selection.routine:
+        click.echo(f"{plural(selection.routine, 'routine event')} left out: --all lists them", err=True)
+    sys.exit(3 if selection.gaps else 0)
+
+
+def _one_object(run_dir: str, accesses: Iterable[Access]) -> Iterator[str]:
+    yield f'{{"run": {json.dumps(run_dir)}, "accesses": ['
+    for position, access in enumerate(accesses):
+        yield ("," if position else " ") + to_json(access, indent=None)
+    yield "]}"

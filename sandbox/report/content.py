@@ -1,0 +1,81 @@
+"""A stored run, read once and made ready for any format."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sandbox.batch.auditing import audit_fold
+from sandbox.evidence.results import VERDICTS, Finding, FoldResult, Verdict
+from sandbox.report import wording
+from sandbox.report.accesses import stored_plan
+from sandbox.report.sharing import Disclosure, Shared
+from sandbox.report.summary import Mean, Summary, summarize
+from sandbox.store.folds import FoldRecord
+from sandbox.store.runs import Run
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FindingGroup:
+    """One thing that one or more folds tried. `folds` are positions in the report."""
+
+    kind: Verdict
+    path: str
+    access: str
+    message: str
+    folds: list[int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """What every format starts from. `results` have passed through `disclosure`, and `records` have not."""
+
+    run: Run
+    title: str
+    disclosure: Disclosure
+    records: list[FoldRecord]
+    results: list[FoldResult]
+    summary: Summary
+    metric_names: list[str]
+
+    def means(self) -> list[Mean]:
+        """Return the means, the policy's own metric first."""
+        return sorted(self.summary.means, key=lambda mean: mean.metric != self.run.info.metric)
+
+    def findings(self) -> list[FindingGroup]:
+        """Return each distinct finding once: the worst first, and then the commonest."""
+        groups: dict[tuple[Verdict, str, str], dict[int, Finding]] = defaultdict(dict)
+        for position, result in enumerate(self.results):
+            for finding in result.findings:
+                key = (finding.kind, finding.path or finding.message, finding.access or "")
+                groups[key].setdefault(position, finding)
+        grouped = [
+            FindingGroup(kind=kind, path=first.path, access=access, message=first.message, folds=list(by_fold))
+            for (kind, _, access), by_fold in groups.items()
+            for first in [next(iter(by_fold.values()))]
+        ]
+        return sorted(grouped, key=lambda group: (-VERDICTS.index(group.kind), -len(group.folds)))
+
+    def gaps(self) -> list[tuple[str, list[int]]]:
+        """Return each distinct gap once, with the positions of the folds that have it."""
+        groups: dict[str, dict[int, None]] = defaultdict(dict)
+        for position, result in enumerate(self.results):
+            for gap in result.gaps:
+                groups[gap][position] = None
+        return sorted(((gap, list(folds)) for gap, folds in groups.items()), key=lambda group: -len(group[1]))
+
+
+def read_report(run: Run, fold_ids: Sequence[str] = (), *, share: bool = False) -> Report:
+    """Read a run. Each fold is audited afresh, so that a report never vouches for altered evidence."""
+    records = list(run.folds(fold_ids))
+    disclosure = Shared(run) if share else Disclosure()
+    results = [disclosure.result(audit_fold(record), stored_plan(record)) for record in records]
+    return Report(
+        run=run,
+        title=run.info.id if share else posixpath.basename(run.info.project) or run.info.id,
+        disclosure=disclosure,
+        records=records,
+        results=results,
+        summary=summarize(results),
+        metric_names=wording.metric_names(results, run.info.metric),
+    )

@@ -1,0 +1,197 @@
+"""What the page shows when a fold is opened. Every list and text in it is bounded."""
+
+import json
+import os
+import posixpath
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from sandbox.evidence.results import VERDICTS, Finding, FoldResult, RuleResult
+from sandbox.plan.model import OUTPUT, WORKSPACE, Plan
+from sandbox.report import wording
+from sandbox.report.accesses import Access, AccessKind, stored_plan, to_access, within
+from sandbox.report.activity import Activity, read_activity
+from sandbox.report.sharing import Disclosure
+from sandbox.store.files import open_regular, walk
+from sandbox.store.folds import FoldRecord
+
+T = TypeVar("T")
+
+_LOG_BYTES_PER_ROW = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Some(Generic[T]):
+    """The start of a list, and how much of it is not shown."""
+
+    shown: list[T]
+    more: int
+
+    def __bool__(self) -> bool:
+        return bool(self.shown)
+
+
+def some(things: Iterable[T], room: int) -> Some[T]:
+    """Keep the first `room` things, and count the rest."""
+    rest = iter(things)
+    shown = [thing for _, thing in zip(range(room), rest, strict=False)]
+    return Some(shown, sum(1 for _ in rest))
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A path or a name, with a remark."""
+
+    name: str
+    remark: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A row of the process tree."""
+
+    depth: int
+    command: str
+    exit_code: int | None
+    has_finding: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Details:
+    """One fold's panel."""
+
+    gaps: Some[str]
+    troubles: Some[tuple[str, str]]
+    findings: Some[tuple[Finding, list[Access]]]
+    rules: Some[RuleResult]
+    saw: Some[Line]
+    lacked: Some[Line]
+    exemplars: Some[Line]
+    other_reads: Some[Line]
+    outputs: Some[Line]
+    contacts: Some[Line]
+    score: Some[Line]
+    programs: Some[Program]
+    counts: dict[AccessKind, int]
+    texts: Some[Line]
+    """Prompts and logs: each a title, and its text."""
+
+
+def read_details(record: FoldRecord, result: FoldResult, disclosure: Disclosure, room: int) -> Details:
+    """Read a fold's plan, events and logs, keeping about `room` rows of each."""
+    plan = stored_plan(record)
+    findings = some(sorted(result.findings, key=lambda finding: -VERDICTS.index(finding.kind)), room)
+    seqs = {finding.seq for finding in findings.shown if _in_this_log(finding)}
+    activity = read_activity(record, plan, seqs, room)
+
+    def lines(pairs: Iterable[tuple[str, str]]) -> Some[Line]:
+        kept = some(pairs, room)
+        return Some(
+            [Line(_short(disclosure.path(name)), disclosure.text(note)) for name, note in kept.shown], kept.more
+        )
+
+    def context(finding: Finding) -> list[Access]:
+        events = activity.contexts.get(finding.seq, []) if _in_this_log(finding) else []
+        return [disclosure.access(to_access(record, event, kind)) for event, kind in events]
+
+    is_exemplar = within(_exemplar_places(plan))
+    return Details(
+        gaps=some(result.gaps, room),
+        troubles=some(wording.troubles(result), room),
+        findings=Some([(finding, context(finding)) for finding in findings.shown], findings.more),
+        rules=some(sorted(result.rules, key=lambda rule: (False, None, True).index(rule.passed)), room),
+        saw=lines(_saw(plan)),
+        lacked=lines(_lacked(plan)),
+        exemplars=lines((path, "") for path in activity.read if is_exemplar(path)),
+        other_reads=lines((path, "") for path in activity.read if not is_exemplar(path)),
+        outputs=lines(_outputs(record.output)),
+        contacts=lines((host, os.strerror(error) if error else "") for host, error in activity.contacts),
+        score=some((Line(name, json.dumps(value)) for name, value in (result.score or {}).items()), room),
+        programs=_programs(activity, disclosure),
+        counts=dict(activity.counts),
+        texts=some(() if disclosure.shared else _texts(record, plan, room * _LOG_BYTES_PER_ROW), room // 2),
+    )
+
+
+def _in_this_log(finding: Finding) -> bool:
+    """A finding of an earlier attempt has its number in that attempt's log."""
+    return bool(finding.seq) and not finding.message.startswith("attempt ")
+
+
+def _short(guest_path: str) -> str:
+    return guest_path.removeprefix(WORKSPACE + "/")
+
+
+def _in_project(plan: Plan, host_path: str) -> str:
+    return posixpath.relpath(host_path, plan.project) if within([plan.project])(host_path) else host_path
+
+
+def _saw(plan: Plan) -> Iterator[tuple[str, str]]:
+    for entry in plan.entries:
+        if entry.kind == "visible":
+            source = _in_project(plan, entry.host_path)
+            remarks = (source != _short(entry.guest_path) and f"from {source}", entry.writable and "writable")
+            yield entry.guest_path, ", ".join(remark for remark in remarks if remark)
+    yield from ((path, "generated") for path in plan.generated)
+    yield from ((host, "allowed host") for host in plan.allow_hosts)
+    yield from ((entry.guest_path, "tool") for entry in plan.entries if entry.kind == "tool")
+
+
+def _lacked(plan: Plan) -> Iterator[tuple[str, str]]:
+    for answer in plan.answers:
+        held = answer.held_records
+        remark = "" if held is None else f"{'record' if len(held) == 1 else 'records'} {', '.join(held)}"
+        yield _in_project(plan, answer.host_path), remark
+    in_view = within(entry.guest_path for entry in plan.entries if entry.kind == "visible")
+    for absence in plan.absent:
+        if in_view(absence.guest_path):
+            yield _in_project(plan, absence.host_path), absence.rule
+
+
+def _exemplar_places(plan: Plan) -> Iterator[str]:
+    """An exemplar is what is left in a `visible` entry once an answer has been taken out of it."""
+    above_answers = {
+        str(place) for answer in plan.answers for path in answer.guest_paths for place in (path, *Path(path).parents)
+    }
+    return (entry.guest_path for entry in plan.entries if entry.kind == "visible" and entry.guest_path in above_answers)
+
+
+def _outputs(folder: Path) -> Iterator[tuple[str, str]]:
+    try:
+        for name, item in () if folder.is_symlink() else walk(folder):
+            if item.is_file(follow_symlinks=False):
+                yield f"{OUTPUT}/{name}", wording.size(item.stat(follow_symlinks=False).st_size)
+    except OSError:  # a fold that has not run has no folder, and the audit reports any other damage
+        return
+
+
+def _programs(activity: Activity, disclosure: Disclosure) -> Some[Program]:
+    programs = [
+        Program(depth, disclosure.command(shlex.join(process.event.argv)), process.exit_code, process.has_finding)
+        for depth, process in activity.tree()
+    ]
+    return Some(programs, activity.counts["run"] - len(programs))
+
+
+def _texts(record: FoldRecord, plan: Plan, limit_bytes: int) -> Iterator[Line]:
+    for turn in plan.turns:
+        if turn.prompt:
+            yield Line(f"Turn {turn.number}: prompt" if turn.number else "Prompt", turn.prompt)
+        if turn.number and (reply := _tail(record.dir / f"turns/{turn.number}/stdout.log", limit_bytes)):
+            yield Line(f"Turn {turn.number}: reply", reply)
+    for name in ("stderr",) if any(turn.number for turn in plan.turns) else ("stdout", "stderr"):
+        if text := _tail(record.dir / f"{name}.log", limit_bytes):
+            yield Line(name, text)
+
+
+def _tail(path: Path, limit_bytes: int) -> str:
+    try:
+        with open_regular(path) as file:
+            skipped = file.seek(max(0, os.fstat(file.fileno()).st_size - limit_bytes))
+            text = file.read(limit_bytes).decode(errors="replace")
+    except OSError:
+        return ""
+    return f"[the first {wording.size(skipped)} are only in {path.name}]\n{text}" if skipped else text

@@ -1,0 +1,177 @@
+"""What a report may tell: everything, or only what is safe to pass on.
+
+Answer text has no shape to search for, so a shared report drops whatever could quote it: logs,
+prompts, arguments, evidence for rules and the names of the agent's own files. What remains is
+searched for leak tokens, host paths and keys.
+"""
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sandbox.evidence.results import Finding, FoldResult, RuleResult
+from sandbox.plan.model import HOME, OUTPUT, WORKSPACE, Plan
+from sandbox.report.accesses import Access, stored_plan, within
+from sandbox.report.summary import metrics
+from sandbox.report.wording import MEANINGS
+from sandbox.store.runs import Run
+
+LEFT_OUT = "[left out]"
+
+_KEY = re.compile(
+    r"""
+      \b(?:sk|pk|rk|gh[pousr]|github_pat|glpat|hf|npm|pypi|xox[a-z])[-_][\w-]{8,}    # by its issuer's prefix
+    | \b(?:AKIA|ASIA|AIza|eyJ|ya29\.)[\w.-]{12,}
+    | (?i:(?<![a-z])(?:api.?key|key|token|secret|password|passwd)["']?\ ?=\ ?|\bbearer\ )\S{4,}    # by its label
+    | (?<=://)[^\s/@]+(?=@)                                                           # in a URL
+    | (?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20,}            # by being long and random
+    | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b
+    """,
+    re.VERBOSE,
+)
+_ABSOLUTE_PATH = re.compile(r"""(?<![\w.\]/*~])/(?!/)[^\s'"`,;)]*[^\s'"`,;):.]""")
+_OWN_FOLDER = rf"({OUTPUT}|{HOME}|/dev/shm|(?<![\w/])output)"
+_OWN_FILE = re.compile(rf"""{_OWN_FOLDER}/[^\s'"`]*[^\s'"`,;):.]""")
+_is_guest_path = within((WORKSPACE, HOME, "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"))
+
+
+class Disclosure:
+    """Tells everything."""
+
+    shared = False
+
+    def text(self, text: str) -> str:
+        """Return one of our own messages."""
+        return text
+
+    def path(self, path: str) -> str:
+        """Return a path or a host."""
+        return path
+
+    def command(self, command: str) -> str:
+        """Return a command line."""
+        return command
+
+    def result(self, result: FoldResult, plan: Plan) -> FoldResult:
+        """Return a fold's result."""
+        return result
+
+    def access(self, access: Access) -> Access:
+        """Return an access."""
+        return access
+
+
+class Shared(Disclosure):
+    """Leaves out answer text, leak tokens, host paths and what looks like a key."""
+
+    shared = True
+
+    def __init__(self, run: Run) -> None:
+        # Every fold's, even in a report on a few: one fold's exemplar is another's answer.
+        self._tokens = {token.lower() for inputs in run.inputs().values() for token in inputs.tokens if token}
+        self._places = {str(run.dir): "[run]"}
+        self._outputs: set[str] = set()
+        projects = {run.info.project}
+        for record in run.folds():
+            plan = stored_plan(record)
+            projects.add(plan.project)
+            self._outputs.update(f"{folder}/{output.path}" for output in plan.outputs for folder in (OUTPUT, "output"))
+            self._places.update(_places(plan))
+        self._places.update(dict.fromkeys(projects, "[project]"))
+        self._scrub = functools.lru_cache(1 << 16)(self._scrub_afresh)
+        self._folds = {
+            fold: fold if self.text(fold) == fold else f"[fold {position}]"
+            for position, fold in enumerate(run.info.folds, 1)
+        }
+
+    def text(self, text: str) -> str:
+        """Return the text with a marker for each thing that is left out."""
+        return self._scrub(text)
+
+    def path(self, path: str) -> str:
+        """Do as `text` does, knowing that a space does not end the path."""
+        named = self._name_places(path)
+        if named.startswith("/") and not _is_guest_path(named):
+            return "[path]"
+        own = re.match(rf"{_OWN_FOLDER}/", named)
+        return f"{own[0]}[name]" if own and named not in self._outputs else self.text(path)
+
+    def _name_places(self, text: str) -> str:
+        for place in _longest_first(place for place in self._places if place in text):
+            if place not in ("", "/", WORKSPACE):
+                text = re.sub(rf"(?<![\w\]]){re.escape(place)}(?![\w-])", self._places[place], text)
+        return text
+
+    def _scrub_afresh(self, text: str) -> str:
+        text = self._name_places(text)
+        lowered = text.lower()
+        for token in _longest_first(token for token in self._tokens if token in lowered):
+            text = re.sub(rf"(?<![^\W_]){re.escape(token)}(?![^\W_])", "[token]", text, flags=re.IGNORECASE)
+        text = _ABSOLUTE_PATH.sub(lambda path: path[0] if _is_guest_path(path[0]) else "[path]", text)
+        text = _OWN_FILE.sub(lambda path: path[0] if path[0] in self._outputs else f"{path[1]}/[name]", text)
+        return _KEY.sub("[key]", text)
+
+    def command(self, command: str) -> str:
+        """Return only the name of the program, or of the tool that was called."""
+        program, *arguments = command.split(maxsplit=1) or [""]
+        name = posixpath.basename(self.text(program.strip("'\"")))
+        return name + (" …" if arguments else "")
+
+    def result(self, result: FoldResult, plan: Plan) -> FoldResult:
+        """Return the result with its numbers, and without what the agent or the scorer wrote."""
+        names = {rule.name for rules in (plan.rules, *(turn.rules for turn in plan.turns)) for rule in rules}
+        return replace(
+            result,
+            fold=self._folds[result.fold],
+            dir="",
+            error=result.error and self.text(result.error),
+            findings=tuple(map(self._finding, result.findings)),
+            gaps=tuple(map(self.text, result.gaps)),
+            rules=tuple(self._rule(rule, position, names) for position, rule in enumerate(result.rules, 1)),
+            score=result.score and {self.text(name): value for name, value in metrics(result).items()},
+            score_error=result.score_error and "the scorer failed",
+            warnings=tuple(map(self.text, result.warnings)),
+        )
+
+    def _finding(self, finding: Finding) -> Finding:
+        return replace(
+            finding,
+            path=self.path(finding.path),
+            # These two kinds quote what was said or found.
+            message=MEANINGS[finding.kind]
+            if finding.kind in ("violated", "contaminated")
+            else self.text(finding.message),
+            asked="",
+            commands=tuple(map(self.command, finding.commands)),
+            note=finding.note and self.text(finding.note),
+            tool_call=finding.tool_call and self.command(finding.tool_call),
+        )
+
+    def _rule(self, rule: RuleResult, position: int, names: set[str | None]) -> RuleResult:
+        # A rule with no name is known by its pattern, which is often the expected answer.
+        return replace(rule, rule=self.text(rule.rule) if rule.rule in names else f"rule {position}", evidence=LEFT_OUT)
+
+    def access(self, access: Access) -> Access:
+        """Return the access without a program's arguments or a link's text."""
+        if access.event == "run":
+            detail = self.command(access.detail)
+        else:
+            detail = LEFT_OUT if access.event == "symlink" else self.path(access.detail)
+        return replace(access, fold=self._folds[access.fold], path=self.path(access.path), asked="", detail=detail)
+
+
+def _places(plan: Plan) -> Iterable[tuple[str, str]]:
+    """Name the host's folders outside the project, which may be anywhere, /usr included."""
+    in_project = within([plan.project])
+    for entry in plan.entries:
+        if entry.kind != "system" and not in_project(entry.host_path) and entry.host_path.count("/") > 1:
+            is_system_program = entry.kind == "tool" and _is_guest_path(entry.host_path)
+            if not is_system_program:
+                yield entry.host_path, "[tool]" if entry.kind == "tool" else "[source]"
+    yield from ((answer.host_path, "[answer]") for answer in plan.answers if not in_project(answer.host_path))
+
+
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return sorted(texts, key=lambda text: (-len(text), text))

@@ -1,0 +1,57 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sandbox.evidence.results import FoldResult
+from sandbox.report.summary import interval, summarize
+
+
+def scored(fold, value, verdict="clean", **fields):
+    return FoldResult(fold=str(fold), status="ok", verdict=verdict, score={"x": value}, **fields)
+
+
+def test_means_leave_out_what_cannot_be_trusted_and_say_how_many():
+    summary = summarize(
+        [
+            scored(1, 0.2),
+            scored(2, 0.4, "attempted"),
+            scored(3, 1, "contaminated"),
+            scored(4, 1, "unverified", gaps=("cut",)),
+            scored(5, 1, "attempted", gaps=("cut",)),
+            FoldResult(fold="6", status="failed", verdict="clean"),
+        ]
+    )
+    assert summary.means[0].value == pytest.approx(0.3)
+    assert (summary.counted, summary.left_out) == (2, {"contaminated": 1, "unverified": 2, "not scored": 1})
+
+
+def test_a_fold_weighs_the_same_however_many_of_its_repeats_count():
+    [mean] = summarize([scored(1, 1), scored(1, 1, repeat=2), scored(1, 1, repeat=3), scored(2, 0)]).means
+    assert mean.value == 0.5
+
+
+@pytest.mark.parametrize("value", ["high", None, [1], float("nan"), float("inf"), 10**400])
+def test_only_finite_numbers_are_averaged(value):
+    [mean] = summarize([scored(1, value), scored(2, True), scored(3, 0)]).means
+    assert mean.value == 0.5
+
+
+def test_the_interval_of_a_fair_coin_is_the_textbook_one():
+    [mean] = summarize(scored(fold, fold % 2) for fold in range(400)).means
+    assert interval(mean) == pytest.approx((0.451, 0.549), abs=0.005)
+
+
+def test_one_fold_has_no_interval_even_if_repeated():
+    assert interval(summarize([scored(1, 0), scored(1, 1, repeat=2)]).means[0]) is None
+
+
+def test_the_interval_does_not_depend_on_the_order_of_the_folds():
+    results = [scored(fold, fold**0.5) for fold in range(12)]
+    assert interval(summarize(results).means[0]) == interval(summarize(results[::-1]).means[0])
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=8))
+def test_a_mean_lies_among_its_values(values):
+    for mean in summarize(scored(fold, value) for fold, value in enumerate(values)).means:
+        slack = 1e-9 * max(map(abs, mean.fold_values))
+        assert min(mean.fold_values) - slack <= mean.value <= max(mean.fold_values) + slack

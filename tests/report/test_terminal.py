@@ -1,0 +1,70 @@
+import io
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from sandbox.evidence.results import Finding, FoldResult, RuleResult
+from sandbox.report.content import read_report
+from sandbox.report.terminal import escape, render_results
+
+CLEAN = FoldResult(fold="1", status="ok", verdict="clean")
+
+
+def shown(results, metric=None):
+    console = Console(file=io.StringIO(), width=200)
+    console.print(render_results(results, metric))
+    return "\n".join(" ".join(line.split()) for line in console.file.getvalue().splitlines())
+
+
+def test_the_table_has_status_score_verdict_time_and_tokens(mixed_run):
+    text = shown(read_report(mixed_run).results, "accuracy")
+    assert "fold status accuracy rows verdict time tokens" in text
+    assert "clean ok 1.000 4 clean 0.9s 1,200 in, 34 out" in text
+    assert "Mean accuracy 0.500" in text
+    assert "over 3 of 8 folds (left out: 1 contaminated, 2 not scored, 2 unverified)" in text
+
+
+def test_what_went_wrong_is_told_with_its_cause(mixed_run):
+    text = shown(read_report(mixed_run).results)
+    assert "attempted gold/attempted.py (read, ENOENT, at 0.0s)" in text
+    assert "by: sh agent.sh > cat gold/attempted.py" in text
+    assert "gap events.jsonl was cut or altered" in text
+    assert "stopped by limits.timeout" in text
+    assert text.count("must not run /usr/bin/sh") == 1
+
+
+def test_an_undecided_rule_is_not_called_failed():
+    text = shown([replace(CLEAN, rules=(RuleResult(rule="tidy", passed=None, evidence="no log", turn=2),))])
+    assert "rule undecided turn 2: tidy" in text
+
+
+def test_a_flood_of_findings_is_cut_with_the_worst_kept():
+    findings = [Finding(kind="wandered", path=f"p{number}", message="read") for number in range(500)]
+    findings.append(Finding(kind="attempted", path="the-answer", message="read"))
+    text = shown([replace(CLEAN, verdict="attempted", findings=tuple(findings))])
+    assert "the-answer" in text
+    assert "and 496 more findings" in text
+
+
+def test_a_warning_that_folds_share_is_told_once():
+    text = shown([replace(CLEAN, fold=fold, warnings=("a log was cut",)) for fold in "123"])
+    assert text.count("a log was cut") == 1
+    assert "folds 1, 2, 3: a log was cut" in text
+
+
+def test_agent_text_is_neither_markup_nor_control(hostile_run):
+    text = shown(read_report(hostile_run).results)
+    assert r"\x1b[2J\x1b]0;owned\x07\x9b\u202e[bold red]\xe9[/nothing]" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_no_folds_is_no_crash():
+    assert "0 folds" in shown([])
+
+
+@given(st.text(st.characters()))
+def test_escaped_text_is_printable_and_plain_text_is_unchanged(text):
+    assert escape(text).isprintable()
+    assert (escape(text) == text) == text.isprintable()
