@@ -1,0 +1,182 @@
+"""All that any fold of a policy holds out. It is the same whichever folds are scanned."""
+
+import hashlib
+import io
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO
+
+from sandbox.errors import PolicyError
+from sandbox.leaks.cache import Digests, open_regular
+from sandbox.leaks.model import NotScanned
+from sandbox.plan.paths import join, shorten
+from sandbox.plan.planner import Holding, Planner
+from sandbox.policy.items import held_groups
+
+_TINY_BYTES = 8
+_CHANCE_TWIN_BYTES = 128
+"""Two items may have equal answers this short, such as a label, without being the same problem."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AnswerText:
+    """One file of an answer, or one item's records in a file."""
+
+    name: str
+    host_path: str
+    items: tuple[str, ...]
+    """Empty if every fold lacks it."""
+    group: str | None
+    digest: str
+    size_bytes: int
+    record: bytes | None = None
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        """Open it for reading."""
+        return open_regular(self.host_path) if self.record is None else io.BytesIO(self.record)
+
+
+class Catalogue:
+    """The answers and tokens of every item, and the needles to search for."""
+
+    def __init__(self, planner: Planner, digests: Digests) -> None:
+        self._planner = planner
+        self._digests = digests
+        self._project = str(planner.policy.root)
+        self._groups = {item: group[0] for item, group in held_groups(planner.policy, planner.items).items()}
+        self._targets = set(planner.fold_ids)
+        holdings = {item: self._holding(item) for item in planner.items}
+
+        self.unreadable: dict[str | None, list[NotScanned]] = defaultdict(list)
+        """By item, the answers that nothing could be compared with."""
+        self.answers = [*self._file_answers(holdings), *self._record_answers(holdings)]
+        self.items_by_path = {answer.host_path: answer.items for answer in self.answers if answer.record is None}
+        self.by_digest: dict[str, list[int]] = defaultdict(list)
+        for number, answer in enumerate(self.answers):
+            self.by_digest[answer.digest].append(number)
+        self.copies = {digest: self._telling_copies(numbers) for digest, numbers in self.by_digest.items()}
+        """By digest, the answers that an equal file gives away."""
+        self.copy_sizes = {answer.size_bytes for answer in self.answers}
+
+        self.stated: dict[str | None, list[str]] = defaultdict(list)
+        """By group, what the policy itself says of its targets."""
+        for fold in planner.fold_ids if planner.items else ():
+            self.stated[self.group_of(fold)] += planner.stated(fold)
+
+        self.tokens = {item: tuple(token.strip() for token in held.tokens) for item, held in holdings.items()}
+        self.token_items: dict[str, list[str]] = defaultdict(list)
+        self.token_items_in_any_case: dict[str, set[str]] = defaultdict(set)
+        for item, tokens in self.tokens.items():
+            for token in tokens:
+                self.token_items_in_any_case[token.casefold()].add(item)
+                if self._is_ever_held(item):
+                    self.token_items[token].append(item)
+        self.pointers = self._pointers(holdings)
+        """The ways to spell an answer's path, each with its host path and its items."""
+        self.needles = list(dict.fromkeys([*self.token_items, *self.pointers]))
+
+    def group_of(self, item: str) -> str:
+        """Return one name for all the items that are held out together."""
+        return self._groups.get(item, item)
+
+    def key(self) -> str:
+        """Return a text that changes with anything that could change what a scan of some content finds."""
+        answers = [(answer.name, answer.items, answer.group, answer.digest) for answer in self.answers]
+        return ascii((answers, self.needles, self.tokens, [pair for pair in self.stated.items() if pair[1]]))
+
+    def _is_ever_held(self, item: str) -> bool:
+        return item in self._targets or item in self._groups
+
+    def _holding(self, item: str) -> Holding:
+        try:
+            return self._planner.holding(item)
+        except PolicyError:
+            if self._is_ever_held(item):
+                raise
+            return Holding((), (), ())  # an item that no fold holds out need not have the fields that the rules use
+
+    def _file_answers(self, holdings: dict[str, Holding]) -> Iterator[AnswerText]:
+        owners: dict[str, list[str]] = defaultdict(list)
+        for item, holding in holdings.items():
+            for host_path in dict.fromkeys(file for path in holding.paths for file in self._files(path)):
+                owners[host_path].append(item)
+        owners |= {host_path: [] for path in self._planner.common_answers for host_path in self._files(path)}
+        for host_path, items in owners.items():
+            name = shorten(host_path, self._project)
+            try:
+                digest, size_bytes = self._digests.of(host_path), os.path.getsize(host_path)
+            except OSError as error:
+                reason = f"this answer cannot be read ({error.strerror}), so nothing was compared with it"
+                for owner in items or [None]:
+                    self.unreadable[owner].append(NotScanned(path=name, reason=reason))
+                continue
+            group = self.group_of(items[0]) if items else None
+            yield AnswerText(
+                name=name, host_path=host_path, items=tuple(items), group=group, digest=digest, size_bytes=size_bytes
+            )
+
+    def _files(self, path: str) -> Iterator[str]:
+        disk = self._planner.disk
+        if disk.kind(path) == "file":
+            yield path
+            return
+        for folder in disk.folders_within(path):
+            yield from (join(folder, name) for name, kind in disk.listing(folder).items() if kind == "file")
+
+    def _record_answers(self, holdings: dict[str, Holding]) -> Iterator[AnswerText]:
+        for item, holding in holdings.items():
+            for host_path, text in holding.records:
+                record = text.encode(errors="replace")
+                yield AnswerText(
+                    name=f"record {item} of {shorten(host_path, self._project)}",
+                    host_path=host_path,
+                    items=(item,),
+                    group=self.group_of(item),
+                    digest=hashlib.sha256(record).hexdigest(),
+                    size_bytes=len(record),
+                    record=record,
+                )
+
+    def _telling_copies(self, numbers: list[int]) -> list[int]:
+        """Of some equal answers, return those that a copy gives away."""
+        first = self.answers[numbers[0]]
+        if first.size_bytes < _CHANCE_TWIN_BYTES:
+            with first.open() as file:
+                if not re.search(rb"[^\s\0\[\]{}]", file.read()):
+                    return []
+        holders = {answer.items[0] for number in numbers if (answer := self.answers[number]).items}
+        in_group = Counter(map(self.group_of, holders))
+        twins_allowed = 0 if first.size_bytes < _CHANCE_TWIN_BYTES else 1
+
+        def tells(answer: AnswerText) -> bool:
+            if answer.group is not None:
+                return len(holders) - in_group[answer.group] <= twins_allowed
+            # A folder of answers has many a `0` or `true`, and so has any project.
+            return not holders and (
+                answer.size_bytes >= _TINY_BYTES or answer.host_path in self._planner.common_answers
+            )
+
+        return [number for number in numbers if tells(self.answers[number])]
+
+    def _pointers(self, holdings: dict[str, Holding]) -> dict[str, tuple[str, tuple[str, ...]]]:
+        owners: dict[str, list[str]] = defaultdict(list)
+        for item, holding in holdings.items():
+            for path in holding.paths:
+                owners[path].append(item)
+        owners |= {path: [] for holding in holdings.values() for path, _ in holding.records}
+        owners |= {path: [] for path in self._planner.common_answers}
+        names = Counter(map(os.path.basename, owners))
+        pointers = {}
+        for path, items in owners.items():
+            spelled, name = shorten(path, self._project), os.path.basename(path)
+            # A bare `answers` or `solution` is only a word.
+            is_word = not re.search(r"[/.]", spelled) and self._planner.disk.kind(path) == "folder"
+            pointers[f"{spelled}/" if is_word else spelled] = path, tuple(items)
+            # The name alone also covers the place where the sandbox would have shown it.
+            if items and names[name] == 1 and re.search(r"[^\W\d].*\.", name):
+                pointers[name] = path, tuple(items)
+        return pointers

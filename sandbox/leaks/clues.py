@@ -1,0 +1,205 @@
+"""Goes through all that a fold gets, and notes whatever bears on any item.
+
+Folds have most of their nodes in common. Each node is examined for the first fold that has it, and
+its clues are filed by item, so a later fold costs only its new nodes and its own items' clues.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sandbox.leaks.catalogue import Catalogue
+from sandbox.leaks.contents import Contents
+from sandbox.leaks.needles import NameSearch
+from sandbox.leaks.sightings import Mention, Sighting, Sightings
+from sandbox.plan.model import WORKSPACE, Bind, Content, Entry, Link, Node, Plan
+from sandbox.plan.paths import join, nearest, rebase, shorten
+from sandbox.plan.planner import Planner
+from sandbox.policy.ids import loose_id
+from sandbox.policy.records import RecordFile
+
+OriginKind = Literal["file", "name", "tool", "record", "generated", "setting"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Origin:
+    """Something that a fold gets."""
+
+    kind: OriginKind
+    path: str
+    guest_path: str | None = None
+    host_path: str | None = None
+    entry: Entry | None = None
+    record: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Clue:
+    """What was seen there. A text is the reason why some of it was not scanned."""
+
+    origin: Origin
+    seen: Sighting | Mention | str
+
+
+@dataclass(frozen=True, slots=True)
+class _Filtered:
+    """A record file. Its records are the same in every fold, though each fold lacks some."""
+
+    guest_path: str
+    host_path: str
+
+
+class Clues:
+    """The clues in the plans that it has been shown."""
+
+    def __init__(
+        self, planner: Planner, catalogue: Catalogue, contents: Contents, is_exempt: Callable[[Origin], bool]
+    ) -> None:
+        self._planner = planner
+        self._catalogue = catalogue
+        self._contents = contents
+        self._is_exempt = is_exempt
+        self._names = NameSearch(list(catalogue.token_items))
+        self._numbers = {needle: number for number, needle in enumerate(catalogue.needles)}
+        self._files: dict[str, Sightings] = {}
+        self._examined: set[Hashable] = set()
+        self._by_item: dict[str | None, dict[Hashable, list[Clue]]] = defaultdict(lambda: defaultdict(list))
+
+    def of(self, plan: Plan) -> Iterator[Clue]:
+        """Yield the clues that bear on a fold's held-out items, or on what every fold lacks."""
+        parts = {
+            _Filtered(node.guest_path, node.host_path) if isinstance(node, Content) and node.host_path else node
+            for node in plan.nodes
+        }
+        entries = {entry.guest_path: entry for entry in plan.entries}
+        for part in sorted(parts - self._examined, key=lambda part: part.guest_path):
+            self._examined.add(part)
+            entry = entries.get(nearest(part.guest_path, entries) or "")
+            for clue in self._examine(part, entry, plan):
+                for item in self._items_of(clue):
+                    self._by_item[item][part].append(clue)
+
+        held, withheld = {None, *plan.held}, set(map(loose_id, plan.held))
+        for item in (*plan.held, None):
+            for clues in (clues for part, clues in self._by_item[item].items() if part in parts):
+                yield from (
+                    clue for clue in clues if not (clue.origin.record and loose_id(clue.origin.record) in withheld)
+                )
+        yield from (clue for clue in self._settings(plan) if not held.isdisjoint(self._items_of(clue)))
+
+    def _items_of(self, clue: Clue) -> Iterable[str | None]:
+        if isinstance(clue.seen, str):
+            return [None]
+        if isinstance(clue.seen, Sighting):
+            return self._catalogue.answers[clue.seen.answer].items or [None]
+        needle = self._catalogue.needles[clue.seen.needle]
+        pointed = (self._catalogue.pointers[needle][1] or [None]) if needle in self._catalogue.pointers else []
+        return {*self._catalogue.token_items.get(needle, ()), *pointed}
+
+    def _examine(self, part: Node | _Filtered, entry: Entry | None, plan: Plan) -> Iterator[Clue]:
+        if isinstance(part, Content):
+            if part.guest_path in plan.generated:
+                origin = _origin("generated", part.guest_path, None, None)
+                yield from self._in_name(origin)
+                yield from _clues(origin, self._contents.in_data(part.data))
+        elif entry is None or entry.kind == "system":
+            return
+        elif entry.kind == "tool":
+            if isinstance(part, Bind) and self._catalogue.answers:
+                yield from self._in_tool(part, entry)
+        else:
+            host_path = rebase(part.guest_path, entry.guest_path, entry.host_path)
+            host_path = part.host_path if isinstance(part, Bind | _Filtered) else host_path
+            yield from self._in_name(_origin("name", part.guest_path, host_path, entry))
+            if isinstance(part, _Filtered):
+                yield from self._in_records(_origin("record", part.guest_path, host_path, entry), plan)
+            elif isinstance(part, Link):
+                yield from self._in_link(_origin("name", part.guest_path, host_path, entry), part.target)
+            elif isinstance(part, Bind):
+                yield from self._in_bind(part, entry)
+
+    def _in_bind(self, bind: Bind, entry: Entry) -> Iterator[Clue]:
+        if not bind.is_folder:
+            yield from self._in_file(_origin("file", bind.guest_path, bind.host_path, entry), bind.host_path)
+            return
+        disk = self._planner.disk
+        for folder in disk.folders_within(bind.host_path):
+            guest_folder = rebase(folder, bind.host_path, bind.guest_path)
+            for name, kind in disk.listing(folder).items():
+                host_path = join(folder, name)
+                origin = _origin("file", join(guest_folder, name), host_path, entry)
+                yield from self._in_name(origin)
+                if kind == "file":
+                    yield from self._in_file(origin, host_path)
+                elif kind == "link" and os.path.islink(host_path):
+                    yield from self._in_link(origin, os.readlink(host_path))
+
+    def _in_file(self, origin: Origin, host_path: str) -> Iterator[Clue]:
+        if not self._is_exempt(origin):
+            if host_path not in self._files:
+                self._files[host_path] = self._contents.in_file(host_path)
+            yield from _clues(origin, self._files[host_path])
+
+    def _in_tool(self, bind: Bind, entry: Entry) -> Iterator[Clue]:
+        disk, sizes = self._planner.disk, self._catalogue.copy_sizes
+        folders = disk.folders_within(bind.host_path) if bind.is_folder else []
+        files = [] if bind.is_folder else [(bind.host_path, bind.size_bytes)]
+        files += (
+            (join(folder, name), status.size_bytes)
+            for folder in folders
+            for name, status in disk.stats(folder).items()
+            if status.size_bytes in sizes and status.kind == "file"
+        )
+        for host_path, size_bytes in files:
+            origin = _origin("tool", rebase(host_path, bind.host_path, bind.guest_path), host_path, entry)
+            yield from _clues(origin, self._contents.in_tool_file(host_path, size_bytes))
+
+    def _in_name(self, origin: Origin) -> Iterator[Clue]:
+        """Blame a token in a path on the file or folder whose name completes it."""
+        path, entry = origin.path, origin.entry
+        is_outermost = entry is None or entry.guest_path == origin.guest_path
+        for token, found in self._names.find(path, ending_after=0 if is_outermost else path.rfind("/") + 1):
+            named = origin if origin.kind == "generated" else replace(origin, kind="name")
+            yield Clue(named, Mention(self._numbers[token], "its name", found.same_case))
+
+    def _in_link(self, origin: Origin, target: str) -> Iterator[Clue]:
+        for token, found in self._names.find(target):
+            yield Clue(replace(origin, kind="file"), Mention(self._numbers[token], "its link target", found.same_case))
+
+    def _in_records(self, origin: Origin, plan: Plan) -> Iterator[Clue]:
+        policy = self._planner.policy
+        written = next(answer.rule for answer in plan.answers if answer.host_path == origin.host_path)
+        rule = next(rule for index, rule in enumerate(policy.answers) if policy.where("answers", index) == written)
+        # A rule that names a link tells the format by the link's name.
+        spelled = policy.root / rule.path
+        is_link = os.path.realpath(spelled) == origin.host_path
+        records = RecordFile.load(spelled if is_link else str(origin.host_path), str(rule.records))
+        for identifier in dict.fromkeys(records.ids):
+            sightings = self._contents.in_data(records.text_of(identifier).encode())
+            yield from _clues(replace(origin, record=identifier), sightings)
+        # What is left with every record gone: a header, and the stubs.
+        yield from _clues(origin, self._contents.in_data(records.without(records.ids, rule.stub)))
+
+    def _settings(self, plan: Plan) -> Iterator[Clue]:
+        texts = {f"<env {name}>": f"{name}={value}" for name, value in plan.env.items()}
+        for turn in plan.turns:
+            which = f" of turn {turn.number}" if turn.number else ""
+            prompt = turn.prompt or ""
+            texts[f"<prompt{which}>"] = prompt
+            texts[f"<command{which}>"] = "\n".join(word.replace(prompt, "") for word in turn.command)
+        for path, text in texts.items():
+            if text:
+                sightings = self._contents.in_data(text.encode(errors="replace"))
+                yield from _clues(Origin(kind="setting", path=path), sightings)
+
+
+def _origin(kind: OriginKind, guest_path: str, host_path: str | None, entry: Entry | None) -> Origin:
+    return Origin(
+        kind=kind, path=shorten(guest_path, WORKSPACE), guest_path=guest_path, host_path=host_path, entry=entry
+    )
+
+
+def _clues(origin: Origin, sightings: Sightings) -> Iterator[Clue]:
+    return (Clue(origin, seen) for seen in (*sightings.answers, *sightings.mentions, *sightings.unread))

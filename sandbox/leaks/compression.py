@@ -1,0 +1,144 @@
+"""Compressed streams, known by their first bytes and expanded a bounded piece at a time."""
+
+import bz2
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+
+Chunks = Iterator[bytes]
+Expansion = Generator[bytes, None, bytes]
+"""Yields what one stream holds, and returns the bytes that were read past its end."""
+
+CHUNK_BYTES = 1 << 18
+_DICTIONARY_BYTES = 128 << 20
+_ZSTD_FEED_BYTES = 512  # zstandard takes no limit on its output, and this much yields at most 16 MiB
+
+_SIGNATURES = {
+    "gzip": re.compile(rb"\x1f\x8b\x08[\x00-\x1f]"),
+    "bzip2": re.compile(rb"BZh[1-9]1AY&SY"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
+}
+_ONLY_AT_START = {
+    "zstd": re.compile(rb"[\x50-\x5f]\x2a\x4d\x18"),  # a skippable frame, which parallel compressors put first
+    "lzma": re.compile(rb"\x5d\x00\x00...{6}(?:\xff\xff|\x00\x00)\x00", re.DOTALL),
+}
+_PDF_STREAM = re.compile(rb"stream\r?\n(?=[\x48\x58\x68\x78])")
+_ZIP_MEMBER = re.compile(rb"PK\x03\x04.\x00..\x08\x00.{16}(..)(..)", re.DOTALL)
+
+
+class UnreadableError(Exception):
+    """Some content cannot be read to its end. The message says why, for the list of what was not scanned."""
+
+
+def compression_of(head: bytes) -> str | None:
+    """Name the compression of a stream that starts so."""
+    for name, signature in (*_SIGNATURES.items(), *_ONLY_AT_START.items()):
+        if signature.match(head):
+            return name
+    return "zlib" if _is_zlib(head) else None
+
+
+def _is_zlib(head: bytes) -> bool:
+    # Plain text such as "x^2" or "80," passes the header's checksum too, so try it.
+    if len(head) < 8 or head[0] & 0x8F != 8 or int.from_bytes(head[:2]) % 31:
+        return False
+    inflater = zlib.decompressobj()
+    try:
+        expanded = inflater.decompress(head[:4096], CHUNK_BYTES)
+    except zlib.error:
+        return False
+    return inflater.eof or (bool(expanded) and not head[:4096].isascii())
+
+
+def embedded_streams(block: bytes) -> Iterator[tuple[int, str]]:
+    """Yield the offset and compression of each stream that seems to start somewhere in a binary block."""
+    for name, signature in _SIGNATURES.items():
+        yield from ((match.start(), name) for match in signature.finditer(block))
+    yield from ((match.end(), "zlib") for match in _PDF_STREAM.finditer(block))
+    for match in _ZIP_MEMBER.finditer(block):
+        yield match.end() + sum(int.from_bytes(size, "little") for size in match.groups()), "deflate"
+
+
+def expand_all(name: str, chunks: Chunks) -> Chunks:
+    """Expand streams that follow one another, as `cat a.gz b.gz` makes. Other data after them is passed on."""
+    rest = b""
+    while True:
+        rest = yield from expand(name, _resume(rest, chunks))
+        while len(rest) < 4096 and (chunk := next(chunks, b"")):
+            rest += chunk
+        following = compression_of(rest)
+        if following is None:
+            break
+        name = following
+    if rest:
+        yield b"\n" + rest
+        yield from chunks
+
+
+def _resume(rest: bytes, chunks: Chunks) -> Chunks:
+    if rest:
+        yield rest
+    for chunk in chunks:  # noqa: UP028 - `yield from` would close `chunks` along with this generator
+        yield chunk
+
+
+def expand(name: str, chunks: Chunks) -> Expansion:
+    """Expand one stream, or raise UnreadableError after yielding all that could be read."""
+    try:
+        return (yield from _EXPANDERS[name](chunks))
+    except (zlib.error, lzma.LZMAError, OSError, EOFError) as error:
+        raise UnreadableError(f"damaged {name} data: {error}") from error
+
+
+def _inflate(window_bits: int, chunks: Chunks) -> Expansion:
+    inflater = zlib.decompressobj(window_bits)
+    for chunk in chunks:
+        while not inflater.eof and (expanded := inflater.decompress(chunk, CHUNK_BYTES)):
+            yield expanded
+            chunk = inflater.unconsumed_tail
+        if inflater.eof:
+            return inflater.unused_data
+    raise EOFError("it is cut short")
+
+
+def _drain(make: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor], chunks: Chunks) -> Expansion:
+    decompressor = make()
+    while not decompressor.eof:
+        chunk = next(chunks, None) if decompressor.needs_input else b""
+        if chunk is None:
+            raise EOFError("it is cut short")
+        if expanded := decompressor.decompress(chunk, CHUNK_BYTES):
+            yield expanded
+    return decompressor.unused_data
+
+
+def _unzstd(chunks: Chunks) -> Expansion:
+    import zstandard
+
+    decompressor = zstandard.ZstdDecompressor(max_window_size=_DICTIONARY_BYTES).decompressobj()
+    for chunk in chunks:
+        for start in range(0, len(chunk), _ZSTD_FEED_BYTES):
+            end = start + _ZSTD_FEED_BYTES
+            try:
+                if expanded := decompressor.decompress(chunk[start:end]):
+                    yield expanded
+            except zstandard.ZstdError as error:
+                raise OSError(error) from error
+            if decompressor.eof:
+                return decompressor.unused_data + chunk[end:]
+    raise EOFError("it is cut short")
+
+
+_unlzma = partial(_drain, partial(lzma.LZMADecompressor, memlimit=_DICTIONARY_BYTES))
+_EXPANDERS: dict[str, Callable[[Chunks], Expansion]] = {
+    "gzip": partial(_inflate, 31),
+    "zlib": partial(_inflate, 15),
+    "deflate": partial(_inflate, -15),
+    "bzip2": partial(_drain, bz2.BZ2Decompressor),
+    "xz": _unlzma,
+    "lzma": _unlzma,
+    "zstd": _unzstd,
+}

@@ -1,0 +1,192 @@
+"""What is inside a file: the members of archives, databases and repositories. Names decide nothing."""
+
+import io
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import IO, Any
+
+from sandbox.leaks.compression import CHUNK_BYTES, Chunks, UnreadableError
+from sandbox.leaks.git_packs import pack_objects
+from sandbox.leaks.python_objects import compiled_constants, is_compiled, pickled_values
+
+Member = tuple[str, Chunks]
+"""A label, and content that must be read before the next member is asked for."""
+Opener = Callable[[IO[bytes]], Iterator[Member]]
+
+_MAX_LOADED_BYTES = 64 << 20
+_GIT_LOOSE_HEADER = re.compile(rb"(?:blob|tree|commit|tag) \d+\0")
+_CLOSED_FORMATS = {
+    b"7z\xbc\xaf\x27\x1c": "7-Zip",
+    b"Rar!\x1a\x07": "RAR",
+    b"\x04\x22\x4d\x18": "LZ4",
+    b"LZIP\x01": "lzip",
+    b"\x1f\x9d\x90": "compress (.Z)",
+    b"\xff\x06\x00\x00sNaPpY": "Snappy",
+    b"PAR1\x15": "Parquet",
+    b"ARROW1\0": "Arrow",
+    b"\x89HDF\r\n": "HDF5",
+    b"hsqs": "SquashFS",
+    b"Salted__": "encrypted",
+    b"age-encryption.org/": "encrypted",
+}
+
+
+class ChunkFile(io.RawIOBase):
+    """Chunks as a file that reads forwards only."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        """Return True, as `io` requires."""
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill the buffer from the current chunk, or from the next."""
+        self._rest = self._rest or memoryview(next(filter(None, self._chunks), b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
+        return count
+
+
+def chunks_of(file: IO[bytes]) -> Chunks:
+    """Read a file from its position to its end."""
+    return iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+@contextmanager
+def seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Give the file itself, or a nameless copy if it only reads forwards."""
+    if file.seekable():
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
+
+
+def archive_opener(head: bytes) -> Opener | None:
+    """Return the opener of a format whose members are all that it holds."""
+    if head.startswith(b"PK\x03\x04"):
+        return _zip_members
+    if head[257:262] == b"ustar":
+        return _tar_members
+    if head.startswith((b"PACK\0\0\0", b"# v2 git bundle\n", b"# v3 git bundle\n")):
+        return _pack_members
+    return _loose_object if _GIT_LOOSE_HEADER.match(head) else None
+
+
+def value_opener(head: bytes) -> Opener | None:
+    """Return the opener of a format whose raw bytes matter too: a database keeps its deleted rows."""
+    if head.startswith(b"SQLite format 3\0"):
+        return _sqlite_members
+    if is_compiled(head):
+        return partial(_loaded, "compiled Python", compiled_constants)
+    if head[:1] == b"\x80" and head[1:2] in (b"\2", b"\3", b"\4", b"\5"):
+        return partial(_loaded, "pickle", pickled_values)
+    return None
+
+
+def closed_format(head: bytes) -> str | None:
+    """Name a format that packs its content in a way that we cannot open."""
+    return next((name for magic, name in _CLOSED_FORMATS.items() if head.startswith(magic)), None)
+
+
+def _whole(data: bytes | str) -> Chunks:
+    return iter([os.fsencode(data)])
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[Member]:
+    import zipfile
+
+    def content(member: zipfile.ZipInfo) -> Chunks:
+        if member.flag_bits & 1:
+            raise UnreadableError("it is encrypted")
+        with _damage("zip member"), archive.open(member) as opened:
+            yield from chunks_of(opened)
+
+    with seekable(file) as source, _damage("zip archive"), zipfile.ZipFile(source) as archive:
+        members = archive.infolist()
+        names = [os.fsencode(member.filename) + b" " + member.comment for member in members]
+        yield "zip listing", _whole(b"\n".join([*names, archive.comment]))
+        yield from ((f"zip member {member.filename}", content(member)) for member in members)
+
+
+def _tar_members(file: IO[bytes]) -> Iterator[Member]:
+    import tarfile
+
+    def content(member: tarfile.TarInfo) -> Chunks:
+        with _damage("tar member"):
+            if opened := archive.extractfile(member):
+                yield from chunks_of(opened)
+
+    names = []
+    # `ignore_zeros` reads on past the end marker, into an archive that was appended.
+    with _damage("tar archive"), tarfile.open(fileobj=file, mode="r|", ignore_zeros=True) as archive:
+        for member in archive:
+            names.append(f"{member.name} {member.linkname}")
+            if member.isreg():
+                yield f"tar member {member.name}", content(member)
+    yield "tar listing", _whole("\n".join(names))
+
+
+def _pack_members(file: IO[bytes]) -> Iterator[Member]:
+    with seekable(file) as source, _damage("git pack"):
+        if source.read(1) == b"#":
+            yield "git references", _whole(b"".join(iter(lambda: source.readline(4096).lstrip(b"\n"), b"")))
+        else:
+            source.seek(0)
+        yield from ((label, _whole(data)) for label, data in pack_objects(source))
+
+
+def _loose_object(file: IO[bytes]) -> Iterator[Member]:
+    header = b"".join(iter(partial(file.read, 1), b"\0"))
+    yield f"git {header.split()[0].decode()}", chunks_of(file)
+
+
+def _loaded(label: str, extract: Callable[[bytes], bytes], file: IO[bytes]) -> Iterator[Member]:
+    data = file.read(_MAX_LOADED_BYTES + 1)
+    if len(data) <= _MAX_LOADED_BYTES:
+        yield label, _whole(extract(data))
+
+
+def _sqlite_members(file: IO[bytes]) -> Iterator[Member]:
+    import sqlite3
+
+    def rows(table: str) -> Chunks:
+        quoted = table.replace('"', '""')
+        with _damage("SQLite table"):
+            cursor = database.execute(f'SELECT * FROM "{quoted}"')  # noqa: S608 - a name cannot be a parameter
+            for row in cursor:
+                cells = (cell if isinstance(cell, bytes) else str(cell).encode() for cell in row if cell is not None)
+                yield b"\t".join(cells) + b"\n"
+
+    # SQLite wants a name. A copy also keeps it from writing a journal beside the user's file.
+    with tempfile.NamedTemporaryFile() as copy, _damage("SQLite database"):
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        with closing(sqlite3.connect(f"file:{copy.name}?immutable=1", uri=True)) as database:
+            database.execute("PRAGMA trusted_schema = OFF")
+            # Views and virtual tables have no page of their own, and reading one would run its author's SQL.
+            tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0").fetchall()
+            database.text_factory = bytes
+            yield from ((f"SQLite table {table}", rows(table)) for (table,) in tables)
+
+
+@contextmanager
+def _damage(what: str) -> Iterator[None]:
+    """Each library fails on damaged input in many ways of its own. All mean the same here."""
+    try:
+        yield
+    except UnreadableError:
+        raise
+    except Exception as error:
+        raise UnreadableError(f"unreadable {what}: {error}") from error

@@ -1,0 +1,95 @@
+"""Sightings by content: each content is read once, whatever it is called and however many folds get it."""
+
+import hashlib
+import io
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from sandbox.errors import SandboxError
+from sandbox.leaks.cache import Digests, Store, open_regular
+from sandbox.leaks.catalogue import Catalogue
+from sandbox.leaks.sightings import Sighting, Sightings
+
+if TYPE_CHECKING:
+    from sandbox.leaks.matching import Matcher
+
+_SMALLEST_TOOL_FILE_BYTES = 32
+"""Among the many thousands of files in an environment, some equal any shorter answer by chance."""
+
+
+class Contents:
+    """Answers from the cache when it can, and otherwise scans."""
+
+    def __init__(self, catalogue: Catalogue, digests: Digests) -> None:
+        self._catalogue = catalogue
+        self._digests = digests
+        self._store = Store(catalogue.key(), Sightings)
+
+    def in_data(self, data: bytes) -> Sightings:
+        """Scan something that we hold in memory."""
+        digest = hashlib.sha256(data).hexdigest()
+        if (sightings := self._store.get(digest)) is None:
+            sightings = self._with_copies(self._matcher.scan(io.BytesIO(data)), self._catalogue.copies.get(digest, []))
+            self._store.put(digest, sightings)
+        return sightings
+
+    def in_file(self, host_path: str) -> Sightings:
+        """Scan a file. One that cannot be read, or that changes meanwhile, has that among its `unread`."""
+        try:
+            digest = self._digests.of(host_path)
+            if (sightings := self._store.get(digest)) is None:
+                with open_regular(host_path) as file:
+                    sightings = self._matcher.scan(file)
+                if self._digests.of(host_path) != digest:
+                    return msgspec.structs.replace(sightings, unread=("it changed while it was being scanned",))
+                if not sightings.unread:  # the cause may pass, as a full /tmp does
+                    self._store.put(digest, sightings)
+            return self._with_copies(sightings, self._copies(host_path, digest))
+        except OSError as error:
+            return Sightings(unread=(f"it cannot be read: {error.strerror}",))
+
+    def in_tool_file(self, host_path: str, size_bytes: int) -> Sightings:
+        """Look only for an exact copy, which needs no reading unless the size is an answer's."""
+        if size_bytes < _SMALLEST_TOOL_FILE_BYTES or size_bytes not in self._catalogue.copy_sizes:
+            return Sightings()
+        try:
+            return self._with_copies(Sightings(), self._copies(host_path, self._digests.of(host_path)))
+        except OSError as error:
+            return Sightings(unread=(f"it cannot be read: {error.strerror}",))
+
+    def save(self) -> None:
+        """Keep what was learned for the next scan."""
+        self._store.save()
+
+    def _copies(self, host_path: str, digest: str) -> list[int]:
+        """Return the answers that a file equals tellingly, or is a hard link to."""
+        copies, answers = self._catalogue.copies.get(digest, []), self._catalogue.answers
+        if os.stat(host_path).st_nlink == 1:
+            return copies
+        equal = self._catalogue.by_digest.get(digest, [])
+        return copies + [number for number in equal if os.path.samefile(host_path, answers[number].host_path)]
+
+    @staticmethod
+    def _with_copies(sightings: Sightings, copies: list[int]) -> Sightings:
+        if not copies:
+            return sightings
+        found = {sighting.answer: sighting for sighting in sightings.answers}
+        found |= {number: Sighting(number, "", is_exact=True) for number in copies}
+        return msgspec.structs.replace(sightings, answers=tuple(found.values()))
+
+    @cached_property
+    def _matcher(self) -> "Matcher":
+        from sandbox.leaks.matching import Matcher  # brings numpy, which a repeat of a scan does without
+
+        files = [answer for answer in self._catalogue.answers if answer.record is None]
+        try:
+            matcher = Matcher(self._catalogue)
+            changed = next((answer for answer in files if self._digests.of(answer.host_path) != answer.digest), None)
+        except OSError as error:
+            raise SandboxError(f"the leak scan could not read an answer: {error}", "try again") from error
+        if changed:
+            raise SandboxError(f"{changed.name} changed while the leak scan was reading it", "try again")
+        return matcher

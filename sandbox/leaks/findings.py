@@ -1,0 +1,138 @@
+"""Clues to one fold's findings and warnings, each with the smallest fix."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from sandbox.leaks.allowing import Allowances, escape_glob
+from sandbox.leaks.catalogue import Catalogue
+from sandbox.leaks.clues import Clue, Origin
+from sandbox.leaks.model import FoldLeaks, Kind, Leak, NotScanned
+from sandbox.leaks.needles import find_needle
+from sandbox.leaks.sightings import Mention, Sighting
+from sandbox.plan.model import WORKSPACE, Plan
+from sandbox.plan.paths import join, shorten
+from sandbox.plan.planner import Planner
+from sandbox.policy.templates import scopes
+
+_WARNINGS = ("token_case", "token_common", "answer_path")
+_NEAR_COPY_SHARE = 0.8
+
+
+class FoldJudge:
+    """Judges the clues of one fold."""
+
+    def __init__(self, planner: Planner, catalogue: Catalogue, plan: Plan) -> None:
+        policy = planner.policy
+        self._catalogue = catalogue
+        self._items = planner.items
+        self._plan = plan
+        self._stated = planner.stated(plan.fold)
+        self._allowances = Allowances(policy, [planner.items[item] for item in plan.held])
+        self._input_rules = {
+            policy.where("visible", index) for index, visible in enumerate(policy.visible) if scopes(visible.from_)
+        }
+
+    def judge(self, clues: Iterable[Clue]) -> FoldLeaks:
+        """Return the fold's result, in order of path."""
+        leaks: dict[object, Leak] = {}
+        unread = [gap for item in (*self._plan.held, None) for gap in self._catalogue.unreadable.get(item, ())]
+        for clue in clues:
+            origin, seen = clue.origin, clue.seen
+            if self._allowances.cover(origin):
+                continue
+            if isinstance(seen, str):
+                unread.append(NotScanned(path=origin.path, reason=seen))
+            elif leak := self._answer(origin, seen) if isinstance(seen, Sighting) else self._mention(origin, seen):
+                leaks.setdefault((leak.path, origin.record, leak.matched), leak)
+        ordered = sorted(leaks.values(), key=lambda leak: leak.path)
+        return FoldLeaks(
+            fold=self._plan.fold,
+            findings=tuple(leak for leak in ordered if leak.kind not in _WARNINGS),
+            warnings=tuple(leak for leak in ordered if leak.kind in _WARNINGS),
+            not_scanned=tuple(dict.fromkeys(unread)),
+        )
+
+    def _answer(self, origin: Origin, sighting: Sighting) -> Leak | None:
+        answer = self._catalogue.answers[sighting.answer]
+        is_whole = sighting.is_exact or sighting.share >= _NEAR_COPY_SHARE
+        if not is_whole and sighting.in_first_line and re.search(r"\.[ct]sv(\.\w+)?$", origin.path, re.IGNORECASE):
+            return None  # code that reads a table has to spell out its header
+        if sighting.is_exact:
+            matched = f"an exact copy of {answer.name}"
+        else:
+            amount = f"{sighting.share:.0%}" if sighting.share >= 0.01 else "under 1%"
+            matched = f"{amount} of the telling text of {answer.name}"
+        item = next((item for item in answer.items if item in self._plan.held), None)
+        return self._leak("copy" if is_whole else "excerpt", origin, sighting.location, matched, item, None)
+
+    def _mention(self, origin: Origin, mention: Mention) -> Leak | None:
+        needle = self._catalogue.needles[mention.needle]
+        item = next((item for item in self._catalogue.token_items.get(needle, ()) if item in self._plan.held), None)
+        if item is None:
+            return self._pointer(origin, needle, mention)
+        if self._allowances.cover(origin, needle) or (_is_written_by_policy(origin) and self._is_stated(needle)):
+            return None
+        kept = len(self._catalogue.token_items_in_any_case[needle.casefold()].difference(self._plan.held))
+        kind: Kind = "token_common" if kept >= 2 else "token" if mention.same_case else "token_case"
+        remark = {"token_common": f", which {kept} kept items have too", "token_case": ", in another case"}.get(
+            kind, ""
+        )
+        return self._leak(kind, origin, mention.location, f"the token {needle}{remark}", item, needle)
+
+    def _is_stated(self, token: str) -> bool:
+        return any(find_needle(token, value) for value in self._stated)
+
+    def _pointer(self, origin: Origin, needle: str, mention: Mention) -> Leak | None:
+        host_path, items = self._catalogue.pointers[needle]
+        shown = (answer for answer in self._plan.answers if answer.held_records is not None)
+        if not mention.same_case or any(join(WORKSPACE, needle) in answer.guest_paths for answer in shown):
+            return None  # that is where the fold has the filtered file
+        item = next((item for item in items if item in self._plan.held), None)
+        matched = f"the path of {shorten(host_path, self._plan.project)}"
+        return self._leak("answer_path", origin, mention.location, matched, item, None)
+
+    def _leak(
+        self, kind: Kind, origin: Origin, location: str, matched: str, item: str | None, token: str | None
+    ) -> Leak:
+        return Leak(
+            kind=kind,
+            path=origin.path,
+            guest_path=origin.guest_path,
+            location=f"record {origin.record}" if origin.record else location,
+            matched=matched,
+            fix=self._fix(kind, origin, token),
+            item=item,
+            token=token,
+        )
+
+    def _fix(self, kind: Kind, origin: Origin, token: str | None) -> str:
+        path = escape_glob(origin.path)
+        what = f"path: {_yaml(path)}" + (f", token: {_yaml(token)}" if token else "")
+        allow = f"add {{{what}, reason: ...}} to leaks.allow"
+        if kind == "answer_path":
+            return f"reword it, since an agent that follows it is judged to have tried an answer; or {allow}"
+        if kind in _WARNINGS:
+            return f"if it gives nothing away, {allow}"
+        if origin.kind in ("generated", "setting") or origin.host_path is None:
+            return f"take it out of the policy's text, or {allow}"
+        owners = [origin.record] if origin.record else self._catalogue.items_by_path.get(origin.host_path, ())
+        if (owner := next(iter(owners), None)) in self._items and self._plan.held:
+            members = ", ".join(map(_yaml, (self._plan.fold, str(owner))))
+            return f"hold the two out together: add [{members}] to folds.groups"
+        if origin.kind == "record":
+            return f"take it out of the file, or {allow}"
+        if origin.entry and origin.entry.rule in self._input_rules:
+            return f"this is the fold's own input: if the task needs it, {allow}; or else hide it"
+        hidden = escape_glob(shorten(origin.host_path, self._plan.project))
+        return f"add {_yaml(hidden)} to hide, or {allow}"
+
+
+def _is_written_by_policy(origin: Origin) -> bool:
+    is_destination = origin.kind == "name" and origin.entry is not None and origin.entry.guest_path == origin.guest_path
+    return is_destination or origin.kind in ("generated", "setting")
+
+
+def _yaml(text: str) -> str:
+    is_plain = re.fullmatch(r"[1-9]\d*|[\w/.][\w/.-]*[/._][\w/.-]*[a-zA-Z]|[a-zA-Z][\w/.-]{5,}", text, re.ASCII)
+    return text if is_plain else json.dumps(text)

@@ -1,0 +1,289 @@
+"""A file to passages: every text that it holds, however deeply packed, in blocks of bounded size."""
+
+import codecs
+import io
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import IO
+
+from sandbox.leaks import containers, encodings
+from sandbox.leaks.compression import (
+    CHUNK_BYTES,
+    Chunks,
+    UnreadableError,
+    compression_of,
+    embedded_streams,
+    expand,
+    expand_all,
+)
+from sandbox.leaks.containers import ChunkFile, Opener, chunks_of
+from sandbox.leaks.words import Words, count_lines, split_words
+
+MAX_DEPTH = 12
+"""Of archives, compression and base64 inside one another."""
+MAX_CODINGS = 4
+"""Of escapes and encodings over one piece of text."""
+MAX_MEMBERS = 1_000_000
+FREE_EXPANSION_BYTES = 512 << 20
+MAX_EXPANSION_RATIO = 100
+"""A file may expand to the free amount plus this many times its size."""
+
+_OVERLAP_BYTES = 8 << 10
+_IN_MEMORY_BYTES = 2 << 20
+_MAX_BLOCK_BYTES = 16 << 20
+_LONG_RUN = re.compile(rb"[A-Za-z0-9+/_-]{40,}")
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "UTF-32",
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+
+Trail = tuple[str, ...]
+"""The layers around some content, outermost first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a block of text lies in a file."""
+
+    trail: Trail
+    first_line: int | None = None
+    """None in binary content."""
+    coding: Trail = ()
+    """The escapes and encodings that were undone to read it."""
+
+    def describe(self, lines_before: int = 0) -> str:
+        """Name a line of the block, as in `gzip > tar member a.json > line 3 > base64`."""
+        line = () if self.first_line is None else (f"line {self.first_line + lines_before}",)
+        return " > ".join((*self.trail, *line, *self.coding))
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A block of text. The blocks of one file overlap, so that nothing short is only ever seen cut in two."""
+
+    place: Place
+    data: bytes
+    words: Words
+    is_whole: bool = False
+    """Whether it is all of a file or member."""
+
+
+class _BombError(UnreadableError):
+    """Ends the whole file, where other errors end one member."""
+
+
+class Reader:
+    """Reads one file. Once its passages are exhausted, `unread` says what was left out and why."""
+
+    def __init__(self, *, any_script: bool, decode: bool = True) -> None:
+        self._any_script = any_script
+        self._decode = decode
+        self._bytes_left = 0
+        self._members_left = MAX_MEMBERS
+        self.unread: list[str] = []
+
+    def passages(self, file: IO[bytes]) -> Iterator[Passage]:
+        """Yield all that a seekable file holds."""
+        self._bytes_left = FREE_EXPANSION_BYTES + MAX_EXPANSION_RATIO * file.seek(0, 2)
+        file.seek(0)
+        head = file.read(4096)
+        file.seek(0)
+        try:
+            yield from self._read(file, head, ())
+        except _BombError as error:
+            self.unread.append(str(error))
+
+    def _read(self, file: IO[bytes], head: bytes, trail: Trail) -> Iterator[Passage]:
+        try:
+            yield from self._read_by_format(file, head, trail)
+        except _BombError:
+            raise
+        except UnreadableError as error:
+            self._note(trail, error)
+            if file.seekable():
+                file.seek(0)
+                yield from self._read_plain(file, trail)
+
+    def _read_by_format(self, file: IO[bytes], head: bytes, trail: Trail) -> Iterator[Passage]:
+        if opener := containers.archive_opener(head):
+            yield from self._read_members(opener, file, trail)
+        elif compression := compression_of(head):
+            if compression == "gzip" and head[3] & 8:
+                yield from self._readings(Place((*trail, "gzip header")), head[10:].partition(b"\0")[0])
+            yield from self._read_nested(expand_all(compression, chunks_of(file)), (*trail, compression))
+        elif opener := containers.value_opener(head):
+            with containers.seekable(file) as source:
+                yield from self._read_members(opener, source, trail)
+                source.seek(0)
+                yield from self._read_plain(source, trail)
+        elif encoding := _marked_encoding(head):
+            text = codecs.iterdecode(chunks_of(file), encoding, errors="replace")
+            yield from self._read_nested((part.encode() for part in text), (*trail, encoding))
+            if file.seekable():  # a shell's `>>` adds UTF-8 to such a file
+                file.seek(0)
+                yield from self._read_plain(file, trail)
+        else:
+            if name := containers.closed_format(head):
+                self._note(trail, f"{name} data cannot be unpacked, so only its raw bytes were scanned")
+            yield from self._read_plain(file, trail)
+
+    def _read_members(self, opener: Opener, file: IO[bytes], trail: Trail) -> Iterator[Passage]:
+        for label, chunks in opener(file):
+            yield from self._read_nested(chunks, (*trail, label))
+
+    def _read_nested(self, chunks: Chunks, trail: Trail) -> Iterator[Passage]:
+        self._members_left -= 1
+        if self._members_left < 0:
+            raise _BombError(f"it has more than {MAX_MEMBERS:,} members")
+        if len(trail) > MAX_DEPTH:
+            self._note((), f"it is nested more than {MAX_DEPTH} layers deep")
+            return
+        file = io.BufferedReader(ChunkFile(self._metered(chunks, trail)), CHUNK_BYTES)
+        start = file.read(_IN_MEMORY_BYTES)
+        if len(start) < _IN_MEMORY_BYTES:
+            yield from self._read(io.BytesIO(start), start[:4096], trail)
+        else:
+            whole = io.BufferedReader(ChunkFile(itertools.chain([start], chunks_of(file))), CHUNK_BYTES)
+            yield from self._read(whole, start[:4096], trail)
+
+    def _metered(self, chunks: Chunks, trail: Trail) -> Chunks:
+        """Count what is unpacked. Damage ends the stream quietly, so that all before it is still scanned."""
+        try:
+            for chunk in chunks:
+                self._bytes_left -= len(chunk)
+                if self._bytes_left < 0:
+                    raise _BombError(f"it expands to more than {MAX_EXPANSION_RATIO} times its size")
+                yield chunk
+        except _BombError:
+            raise
+        except UnreadableError as error:
+            self._note(trail, error)
+
+    def _note(self, trail: Trail, reason: object) -> None:
+        text = f"{' > '.join(trail)}: {reason}" if trail else str(reason)
+        if len(self.unread) < 5 and text not in self.unread:
+            self.unread.append(text)
+
+    def _read_plain(self, file: IO[bytes], trail: Trail) -> Iterator[Passage]:
+        opened: set[int] = set()
+        for offset, line, block, is_last in _blocks(file):
+            if not block.strip(b"\0"):
+                continue
+            is_binary = b"\0" in block
+            place = Place(trail, None if is_binary else line)
+            yield from self._readings(place, block, is_whole=is_last and not offset)
+            if self._decode and (is_binary or not block.isascii()):
+                for start, compression in embedded_streams(block):
+                    if offset + start not in opened:
+                        opened.add(offset + start)
+                        source = _peek(file, offset + start) if file.seekable() else iter([block[start:]])
+                        yield from self._read_embedded(compression, source, trail, offset + start)
+
+    def _read_embedded(self, compression: str, source: Chunks, trail: Trail, offset: int) -> Iterator[Passage]:
+        expansion = expand(compression, source)
+        first = b""
+        with suppress(UnreadableError):  # random bytes have a signature now and then
+            first = next(expansion, b"")
+        if first:
+            label = f"{compression} at byte {offset}"
+            yield from self._read_nested(itertools.chain([first], expansion), (*trail, label))
+
+    def _readings(self, place: Place, block: bytes, *, is_whole: bool = False, escape: int = 0) -> Iterator[Passage]:
+        """Yield a block as it stands, then as it reads with each coding undone, from the given escape on."""
+        words = split_words(block, any_script=self._any_script)
+        yield Passage(place, block, words, is_whole)
+        if not self._decode or len(place.coding) >= MAX_CODINGS:
+            return
+        if b"\0" in block:
+            if narrow := encodings.narrowed(block):
+                yield from self._readings(replace(place, coding=(*place.coding, "UTF-16 or UTF-32")), narrow)
+            if stretches := encodings.readable_stretches(block):
+                yield from self._decodings(place, stretches, split_words(stretches, any_script=False), escape)
+            return
+        if self._any_script and not _is_utf8(block):
+            yield from self._readings(
+                replace(place, coding=(*place.coding, "Latin-1")), block.decode("latin-1").encode()
+            )
+        yield from self._decodings(place, block, words, escape)
+
+    def _decodings(self, place: Place, block: bytes, words: Words, escape: int) -> Iterator[Passage]:
+        for number, (name, undo) in enumerate(encodings.ESCAPES[escape:], escape):
+            if (plain := undo(block)) != block:
+                yield from self._readings(replace(place, coding=(*place.coding, name)), plain, escape=number)
+
+        # Short texts are many, so those of one encoding are scanned together, each on the line that it came from.
+        texts: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
+        for payload in encodings.payloads(words):
+            if payload.is_text:
+                texts[payload.encoding].append((payload.offset, payload.data))
+            else:
+                where = replace(place, trail=(), coding=(*place.coding, payload.encoding))
+                label = where.describe(words.text.count(b"\n", 0, payload.offset))
+                yield from self._read_nested(iter([payload.data]), (*place.trail, label))
+        for encoding, found in texts.items():
+            yield from self._readings(replace(place, coding=(*place.coding, encoding)), _on_lines(words.text, found))
+
+
+def _on_lines(block: bytes, texts: list[tuple[int, bytes]]) -> bytes:
+    parts, position = [], 0
+    for offset, text in sorted(texts):
+        parts += [b"\n" * block.count(b"\n", position, offset), text.replace(b"\n", b"\r"), b"\r\r"]
+        position = offset
+    return b"".join(parts)
+
+
+def _marked_encoding(head: bytes) -> str | None:
+    return next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+
+
+def _is_utf8(block: bytes) -> bool:
+    return block.isascii() or "\ufffd" not in block.decode(errors="replace")[3:-3]
+
+
+def _peek(file: IO[bytes], offset: int) -> Chunks:
+    """Read on from an offset without moving the file's position."""
+    while True:
+        position = file.tell()
+        file.seek(offset)
+        chunk = file.read(16 << 10)
+        file.seek(position)
+        if not chunk:
+            return
+        offset += len(chunk)
+        yield chunk
+
+
+def _blocks(file: IO[bytes]) -> Iterator[tuple[int, int, bytes, bool]]:
+    """Yield each block's offset, first line and bytes, and whether it is the last."""
+    offset, line = 0, 1
+    data = file.read(CHUNK_BYTES)
+    while following := file.read(CHUNK_BYTES):
+        # An archive in base64 can only be opened from its start, so keep a run in one block if we can.
+        if len(data) < _MAX_BLOCK_BYTES and _ends_in_base64(data):
+            data += following
+            continue
+        end = _boundary(data, len(data))
+        yield offset, line, data[:end], False
+        start = _boundary(data, max(end - _OVERLAP_BYTES, 0))
+        offset += start
+        line += count_lines(data[:start])
+        data = data[start:] + following
+    yield offset, line, data, True
+
+
+def _ends_in_base64(data: bytes) -> bool:
+    return sum(map(len, _LONG_RUN.findall(data[-1024:]))) > 768
+
+
+def _boundary(data: bytes, limit: int) -> int:
+    """Return the last good place to cut, a little before the limit: after a line, or else after a word."""
+    for separator in (b"\n", b" ", b",", b"\0"):
+        if (found := data.rfind(separator, max(limit - _OVERLAP_BYTES, 0), limit)) >= 0:
+            return found + 1
+    return limit

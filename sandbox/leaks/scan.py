@@ -1,0 +1,36 @@
+"""Does anything that a fold gets give its answer away?
+
+catalogue (what is held out) -> clues (in each plan's nodes and settings) -> findings (for one fold).
+Clues come from `contents`, which caches what `matching` sees in the passages that `reading` unpacks.
+"""
+
+from collections.abc import Iterable
+
+from sandbox.leaks.allowing import Allowances
+from sandbox.leaks.cache import Digests
+from sandbox.leaks.catalogue import Catalogue
+from sandbox.leaks.clues import Clues
+from sandbox.leaks.contents import Contents
+from sandbox.leaks.findings import FoldJudge
+from sandbox.leaks.model import FoldLeaks
+from sandbox.plan.planner import Planner
+
+
+def scan_folds(planner: Planner, fold_ids: Iterable[str]) -> dict[str, FoldLeaks]:
+    """Scan the folds, reading each content at most once. This blocks, and raises PolicyError as planning does."""
+    policy = planner.policy
+    if not policy.answers and not policy.leaks.tokens:
+        return {fold: FoldLeaks(fold=fold) for fold in fold_ids}
+    digests = Digests(str(policy.root))
+    catalogue = Catalogue(planner, digests)
+    contents = Contents(catalogue, digests)
+    clues = Clues(planner, catalogue, contents, is_exempt=Allowances(policy, None).cover)
+    results = {}
+    try:
+        for fold in fold_ids:
+            plan = planner.plan(fold)
+            results[fold] = FoldJudge(planner, catalogue, plan).judge(clues.of(plan))
+    finally:  # a scan that was interrupted goes on from where it stopped
+        digests.save()
+        contents.save()
+    return results

@@ -1,0 +1,162 @@
+"""Bytes to hashed words, a block at a time.
+
+A word is a run of letters and digits, without its case or accents. Spacing, quotes and punctuation
+only separate words, so reformatting a text leaves its words as they were.
+"""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+Indices = NDArray[np.intp]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_OTHER_ODD = np.uint64(0xC2B2AE3D27D4EB4F)
+_LOWER_CASE = np.uint64(0x2020202020202020)
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff][\x80-\xff]*")
+
+
+@dataclass(frozen=True)
+class Words:
+    """The words of `text`, which has the lines of the block that it came from."""
+
+    text: bytes
+    starts: Indices
+    lengths: Indices
+    hashes: Hashes
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    @cached_property
+    def pairs(self) -> Hashes:
+        """The hash of the two words from each place on."""
+        return combine(self.hashes[:-1], self.hashes[1:])
+
+    @cached_property
+    def shingles(self) -> Hashes:
+        """The hash of the four words from each place on."""
+        return self.pairs[:-2] * _OTHER_ODD + self.pairs[2:]
+
+    @cached_property
+    def sums(self) -> Hashes:
+        """Running totals: `sums[j] - sums[i]` hashes words i to j, in whatever order they come."""
+        totals = np.zeros(len(self) + 1, np.uint64)
+        np.cumsum(self.hashes, out=totals[1:])
+        return totals
+
+    def short_runs(self, length: int) -> Hashes:
+        """Hash the one, two or three words from each place on."""
+        return combine(self.pairs[:-1], self.hashes[2:]) if length == 3 else (self.hashes, self.pairs)[length - 1]
+
+    def long_shingles(self, places: Indices) -> Hashes:
+        """Hash the twelve words from each of these places on."""
+        return combine(combine(self.shingles[places], self.shingles[places + 4]), self.shingles[places + 8])
+
+    def lines(self) -> tuple[Indices, Indices]:
+        """Return each line's first word, and the word after its last."""
+        codes = np.frombuffer(self.text, np.uint8)
+        breaks = np.searchsorted(self.starts, np.flatnonzero((codes == 10) | (codes == 13)))
+        return np.append(0, breaks), np.append(breaks, len(self))
+
+    def lines_before(self, place: int) -> int:
+        """Count the line ends before a word."""
+        return self.text.count(b"\n", 0, int(self.starts[place]))
+
+
+def combine(first: Hashes, second: Hashes) -> Hashes:
+    """Hash two things in order."""
+    return first * _ODD + second
+
+
+def split_words(block: bytes, *, any_script: bool) -> Words:
+    """Split and hash. Without `any_script`, and in binary data, all beyond ASCII separates words, which is quicker."""
+    folded = any_script and not block.isascii() and b"\0" not in block
+    text = fold(block) if folded else block
+    padded = np.frombuffer(b"\0" + text + bytes(8), np.uint8)
+    inside = (((padded | 0x20) - np.uint8(97)) < 26) | ((padded - np.uint8(48)) < 10)
+    if folded:
+        inside |= padded > 127
+    edges = np.flatnonzero(inside[1:] != inside[:-1])
+    starts = edges[0::2].copy()
+    lengths = edges[1::2] - starts
+
+    # Overlapping views give the eight bytes at any offset as one number.
+    eights = np.ndarray(len(text) + 1, "V8", padded, offset=1, strides=(1,))
+
+    def read(offsets: Indices) -> Hashes:
+        return eights[offsets].view("<u8") | _LOWER_CASE
+
+    hashes = read(starts)
+    hashes &= _FIRST_BYTES.take(lengths, mode="clip")
+    if len(long := np.flatnonzero(lengths > 8)):
+        # A long word is known by its length and its first, middle and last eight bytes.
+        first, spare = starts[long], lengths[long] - 8
+        rest = combine(_scramble(read(first + spare // 2)), read(first + spare))
+        hashes[long] += _scramble(combine(rest, spare.astype(np.uint64)))
+    return Words(text, starts, lengths, _scramble(hashes))
+
+
+def count_lines(block: bytes) -> int:
+    """Count line ends, several times quicker than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
+
+
+def fold(block: bytes) -> bytes:
+    """Fold the case and accents of UTF-8 beyond ASCII, and make spaces of all else there."""
+    return _BEYOND_ASCII.sub(lambda run: _fold_run(run[0]) if len(run[0]) <= 64 else _fold_text(run[0]), block)
+
+
+def _fold_text(run: bytes) -> bytes:
+    return b"".join(map(_fold_character, run.decode(errors="replace")))
+
+
+_fold_run = lru_cache(maxsize=1 << 14)(_fold_text)
+
+
+@lru_cache(maxsize=1 << 14)
+def _fold_character(character: str) -> bytes:
+    if unicodedata.combining(character):
+        return b""
+    if not character.isalnum():
+        return b" "
+    if unicodedata.east_asian_width(character) == "W":
+        return f" {character} ".encode()  # these scripts leave no space between words
+    parts = unicodedata.normalize("NFKD", character.casefold())
+    return "".join(filter(str.isalnum, parts)).encode()
+
+
+def _scramble(values: Hashes) -> Hashes:
+    values *= _ODD
+    values ^= values >> np.uint64(32)
+    values *= _OTHER_ODD
+    return values
+
+
+class Sieve:
+    """Passes every hash that it was given, and few others, far quicker than a search."""
+
+    def __init__(self, *arrays: Hashes) -> None:
+        bits = min(max(sum(map(len, arrays)).bit_length() + 6, 16), 25)
+        self._shift = np.uint64(64 - bits)
+        self._slots = np.zeros(1 << bits, np.uint8)
+        for hashes in arrays:
+            for start in range(0, len(hashes), 1 << 18):
+                some = hashes[start : start + (1 << 18)]
+                np.bitwise_or.at(self._slots, (some >> self._shift).view(np.int64), _bit(some))
+
+    def places(self, hashes: Hashes) -> Indices:
+        """Return the places of the hashes that may be known."""
+        slots = self._slots.take((hashes >> self._shift).view(np.int64), mode="wrap")
+        places = np.flatnonzero(slots != 0)
+        return places[slots[places] & _bit(hashes[places]) != 0]
+
+
+def _bit(hashes: Hashes) -> NDArray[np.uint8]:
+    return np.left_shift(np.uint8(1), (hashes >> np.uint64(32)).astype(np.uint8) & np.uint8(7))
