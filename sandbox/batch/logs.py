@@ -5,10 +5,7 @@ from pathlib import Path
 
 
 class Log:
-    """An unbuffered file, so that a killed launcher loses nothing that it was told.
-
-    Writing never raises, since it happens inside the runtime's own tasks. `fault` says if it failed.
-    """
+    """An unbuffered file, so that a killed launcher loses nothing that it was told. `fault` says if it is cut."""
 
     def __init__(self, path: Path) -> None:
         self.fault: str | None = None
@@ -16,12 +13,13 @@ class Log:
         self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666)
 
     def write(self, data: bytes) -> None:
-        """Append. After one failure nothing more is written, so that the file has no hole."""
+        """Append, or raise OSError. After that nothing more is written, so that the file has no hole."""
         try:
             while data and self._descriptor is not None and not self.fault:
                 data = data[os.write(self._descriptor, data) :]
         except OSError as error:
             self._failed(error)
+            raise
 
     def close(self) -> None:
         """Close the file, once. A network file system may report a full disk only now."""

@@ -1,7 +1,7 @@
 """Telling what a batch is doing: to whoever watches, and to the tool's own log in the run folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import structlog
 from structlog.processors import JSONRenderer, TimeStamper
@@ -29,13 +29,14 @@ class Observer:
 
 
 class _Lines:
-    """What structlog wraps. Through `Log`, a full disk cannot make logging raise."""
+    """What structlog wraps."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
 
     def info(self, line: str) -> None:
-        self._log.write(line.encode() + b"\n")
+        with suppress(OSError):  # a full disk shows in the folds' results
+            self._log.write(line.encode() + b"\n")
 
 
 class _Journal(Observer):

@@ -105,7 +105,7 @@ class Recording:
         """Run the plan's turns in order, until one fails."""
         for turn in self._plan.turns:
             await self._run_turn(turn)
-            if self.exit_code or self.live.limit or any(log.fault for log in self._logs.values()):
+            if self.exit_code or self.live.limit:
                 if turn is not self._plan.turns[-1]:
                     self._warnings.append(f"turn {turn.number} did not end well, so the later turns were not run")
                 return

@@ -1,0 +1,132 @@
+import contextlib
+import os
+import random
+import shutil
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from sandbox.api import launch
+from sandbox.batch.auditing import audit_fold
+from sandbox.errors import UsageError
+from sandbox.store.runs import open_run
+from tests.batch import projects
+from tests.batch.projects import HONEST, background, make_project, mode, run, until
+
+KILLS = int(os.environ.get("SANDBOX_TEST_KILLS", "4"))
+
+
+def test_a_killed_launch_resumes_and_what_an_earlier_attempt_tried_still_counts(tmp_path):
+    project, out = make_project(tmp_path / "project", ids=(1, 2, 3, 4)), tmp_path / "run"
+    orders = mode("peek-2", "wait-2", "wait-3")
+    with background("launch", "--out", out, "--jobs", 2, cwd=project, env=orders) as process:
+        until(lambda: projects.is_waiting(out, "2") and projects.is_waiting(out, "3"), process)
+        until(lambda: "gold/2.txt" in (out / "folds/2/events.jsonl").read_text(), process)
+        with pytest.raises(UsageError, match="another launcher holds"):
+            launch(resume=out)
+        inside = projects.descendants(process)
+    assert inside
+    assert projects.all_gone(inside)
+    kept = (out / "folds/1/result.json").read_bytes()
+    assert [audit_fold(fold).verdict for fold in open_run(out).folds()] == ["clean", "attempted", *["unverified"] * 2]
+
+    resumed = run("launch", "--resume", cwd=tmp_path)
+    assert resumed.column("attempt") == [1, 2, 2, 1]
+    assert resumed.column("verdict") == ["clean", "attempted", "clean", "clean"]
+    assert resumed.column("score") == [{"value": number} for number in (1, 2, 3, 4)]
+    assert resumed.folds["2"]["findings"][0]["message"].startswith("attempt 1: ")
+    assert (out / "folds/1/result.json").read_bytes() == kept
+    assert (out / "folds/3/attempts/1/stdout.log").read_text() == "waiting\n"
+    assert run("audit").json == resumed.json
+
+    shutil.rmtree(out / "folds/2/attempts")
+    (out / "folds/3/attempts/1/events.jsonl").write_text("")
+    assert [audit_fold(fold).verdict for fold in open_run(out).folds()] == ["clean", *["unverified"] * 2, "clean"]
+
+
+def test_failures_run_again_only_when_asked(tmp_path, monkeypatch):
+    project = make_project(tmp_path, rules=[{"must": {"file": "output/value"}}])
+    with monkeypatch.context() as patch:
+        patch.setenv("MODE", mode("fail-2", "peek-3", "fail-3")["MODE"])
+        first = launch(project)
+    assert [fold.verdict for fold in first.folds] == ["clean", "violated", "attempted"]
+    assert launch(resume=first.run) == first
+    retried = launch(resume=first.run, retry_failed=True).folds
+    assert [(fold.attempt, fold.status, fold.verdict) for fold in retried] == [
+        (1, "ok", "clean"),
+        (2, "ok", "clean"),
+        (2, "ok", "attempted"),
+    ]
+
+
+def test_an_agent_that_finished_is_not_run_again_for_want_of_a_score(tmp_path):
+    project = make_project(tmp_path, ids=[1])
+    first = launch(project)
+    Path(first.folds[0].dir, "result.json").unlink()
+    assert launch(resume=first.run) == first
+    (project / "score.sh").write_text("""echo '{"value": 0}'""")
+    [fold] = launch(resume=first.run).folds
+    assert (fold.attempt, fold.score) == (1, {"value": 0})
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = make_project(tmp_path_factory.mktemp("finished"))
+    return project, launch(project, folds=2).run
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [({"folds": 3}, "cannot gain"), ({"repeat": 2}, "--repeat 1"), ({"out": "elsewhere"}, "stays where it is")],
+)
+def test_options_that_would_make_it_another_run_are_refused(finished, options, said):
+    with pytest.raises(UsageError, match=said):
+        launch(resume=finished[1], **options)
+    assert len(launch(resume=finished[1], out=finished[1], folds=2, repeat=1).folds) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda project: (project / "docs/guide.md").write_text("Be bad.\n"),
+        lambda project: (project / "docs/new.md").touch(),
+        lambda project: (project / "sandbox.yaml").write_text(
+            (project / "sandbox.yaml").read_text().replace('"sh"', '"bash"')
+        ),
+    ],
+)
+def test_a_changed_plan_or_input_is_refused(tmp_path, change):
+    project = make_project(tmp_path, ids=[1])
+    first = launch(project)
+    change(project)
+    with pytest.raises(UsageError, match="inputs of fold 1 changed"):
+        launch(resume=first.run)
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_a_launch_killed_at_any_moment_loses_nothing(tmp_path, seed):
+    """The moment is counted from a point in the launch's progress, so that it falls inside on any machine."""
+    chance, ids = random.Random(seed), [str(number) for number in range(1, 7)]
+    project, out = make_project(tmp_path / "project", f"sleep 0.0$1\n{HONEST}", ids), tmp_path / "run"
+    mark = chance.choice(["run.json", *(f"folds/{fold}" for fold in ids), *(f"folds/{fold}/seal.json" for fold in ids)])
+    with background("launch", "--out", out, "--jobs", 3, cwd=project) as process:
+        until((out / mark).exists, process)
+        time.sleep(chance.uniform(0, 0.05))
+        inside = []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            psutil.Process(process.pid).suspend()
+            inside = projects.descendants(process)
+    assert projects.all_gone(inside)
+    seals = {path: path.read_bytes() for path in out.glob("folds/*/seal.json")}
+    results = {path: path.read_bytes() for path in out.glob("folds/*/result.json")}
+
+    folds = launch(resume=out).folds
+    assert [(fold.status, fold.verdict, fold.score) for fold in folds] == [
+        ("ok", "clean", {"value": int(fold)}) for fold in ids
+    ]
+    for path, content in (seals | results).items():
+        assert path.read_bytes() == content
+        assert not path.with_name("attempts").exists()
+    assert tuple(audit_fold(fold) for fold in open_run(out).folds()) == folds

@@ -1,0 +1,83 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sandbox.api import launch
+from sandbox.batch.scoring import parse_metrics
+from tests.batch.projects import HONEST, SCORER, make_project, run
+
+
+@pytest.mark.parametrize(
+    ("stdout", "said"),
+    [
+        (b"", "printed nothing"),
+        (b"[1]", "one JSON object"),
+        (b'note\n{"a": 1}', "nothing else"),
+        (b'{"a": 0}\n{"a": 1}', "nothing else"),
+        (b"\xff", "one JSON object"),
+        (b"[" * 60000, "one JSON object"),
+        (b'{"a": ' + b"[" * 50 + b"]" * 50 + b"}", "nested"),
+        (b'{"a": "' + b"x" * 70000 + b'"}', "more than 64 KiB"),
+        *((b'{"a": {"b": [%s]}}' % number, "finite") for number in (b"NaN", b"-Infinity", b"1e999", b"9" * 400)),
+    ],
+    ids=lambda value: repr(value[:20]),
+)
+def test_what_is_not_one_object_of_metrics_is_an_error(stdout, said):
+    with pytest.raises(ValueError, match=said):
+        parse_metrics(stdout)
+
+
+@given(st.dictionaries(st.text(), st.floats() | st.integers() | st.text() | st.none() | st.lists(st.floats())))
+def test_metrics_that_are_accepted_are_strict_json(metrics):
+    try:
+        parsed = parse_metrics(json.dumps(metrics).encode())
+    except ValueError:
+        return
+    assert json.loads(json.dumps(parsed, allow_nan=False)) == metrics
+
+
+def test_the_scorer_gets_only_the_outputs_and_cannot_change_them(tmp_path):
+    agent = """
+        umask 077; mkdir output/private; echo 1 > output/private/value
+        ln -s /workspace/gold/1.txt output/link; touch /tmp/planted ~/planted
+    """
+    scorer = """
+        for path in output/link /tmp/planted ~/planted agent.sh; do test -e $path && exit 5; done
+        touch output/new && exit 6
+        test -s gold/1.txt && echo "{\\"value\\": $(cat output/private/value)}"
+    """
+    score = {"command": ["sh", "score.sh"], "visible": ["score.sh", "gold"]}
+    project = make_project(tmp_path, agent, [1], scorer, score=score)
+    umask = os.umask(0o077)
+    try:
+        [fold] = launch(project).folds
+    finally:
+        os.umask(umask)
+    assert (fold.score, fold.score_error) == ({"value": 1}, None)
+
+
+def test_a_scorer_that_fails_costs_no_fold_and_can_be_mended(tmp_path):
+    broken = 'case $1 in 1) echo "KeyError: x" >&2; exit 2;; 2) sleep 600;; esac\n' + SCORER
+    score = {"command": ["sh", "score.sh", "{target.number}"], "visible": ["score.sh"], "timeout": "3s"}
+    project = make_project(tmp_path, HONEST, scorer=broken, score=score)
+    before = launch(project).folds
+    assert [(fold.status, fold.verdict) for fold in before] == [("ok", "clean")] * 3
+    assert [fold.score_error for fold in before] == [
+        "the scorer exited with 2: KeyError: x",
+        "the scorer was stopped at its timeout limit",
+        None,
+    ]
+    assert Path(before[0].dir, "score/stderr.log").read_text() == "KeyError: x\n"
+
+    (project / "score.sh").write_text(SCORER)
+    (project / "agent.sh").write_text("exit 1")
+    Path(before[2].dir, "output/value").write_text("100")
+    after = run("score")
+    assert after.column("score") == [{"value": 1}, {"value": 2}, {"value": 100}]
+    assert after.column("verdict") == ["clean", "clean", "unverified"]
+    assert after.column("started_at") == [fold.started_at for fold in before]
+    assert run("audit").column("score") == after.column("score")
