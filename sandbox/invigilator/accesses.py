@@ -83,7 +83,7 @@ class Accesses:
                 self._see_near_leaks(event, process)
             if kind in _CHANGES and not event.error:
                 self._see_made(event.to_resolved or path, event)
-            elif event.call.endswith("chdir"):
+            elif event.call == "chdir":
                 process.cwd = path
         process.last_tested = path if kind == "test" else ""
 
@@ -143,7 +143,7 @@ class Accesses:
         tried = _try(trespass, resolved, asked, access, event, process)
         siblings = self._sweeps.siblings(resolved, process) if trespass.is_answer else set()
         tried.note = partial(innocence_note, self._instructions, (resolved, trespass.path), siblings)
-        in_passing = access == "test" and not trespass.is_answer and not event.call.endswith("chdir")
+        in_passing = access == "test" and not trespass.is_answer and event.call != "chdir"
         if not (trespass.unasked or in_passing) or resolved in process.named_paths():
             self._ledger.add(tried)
         elif not (trespass.unasked or is_parent_of_miss):
@@ -162,7 +162,8 @@ class Accesses:
         return trespass
 
     def _is_own(self, guest_path: str, event: Event) -> bool:
-        if event.error != errno.ENOENT and self._judge.is_writable(guest_path):
+        # In a writable place, any other error is about something that is there. /proc/1/root is no such place.
+        if event.error != errno.ENOENT and guest_path == event.resolved and self._judge.is_writable(guest_path):
             return True
         if not self._own:
             return False

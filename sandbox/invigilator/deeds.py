@@ -126,13 +126,14 @@ class Deeds:
         name = paths.name(event.path)
         script = script_of(name, event.argv[1:]) or script_of(paths.name(event.resolved), event.argv[1:])
         program = _program_of(script, event)
-        if script:
+        if script and script.source != "none":
             earlier = self._programs.get(event.pid)
             # `#!/usr/bin/env bash` starts the same script a second time.
             program.is_counted = bool(earlier and earlier.is_counted and earlier.script == program.script)
             program.is_shell = is_shell(name) or is_shell(paths.name(event.resolved)) or name == "busybox"
         _remember(self._programs, event.pid, program)
         if script and script.source == "stdin":
+            self._redirected.pop(event.stdin, None)
             self._execute(event.stdin, event, program)
         elif name in _FILTERS and event.stdout.startswith("pipe:"):
             program.feeds = event.stdout
@@ -173,7 +174,6 @@ class Deeds:
         if source.startswith("pipe:"):
             self._run_pipe(source, run)
         elif source.startswith("/"):
-            self._redirected.pop(source, None)
             program.script = program.script or source
             self._report(run)
 

@@ -81,7 +81,7 @@ def script_of(program: str, arguments: Sequence[str]) -> Script | None:
     if program in ("bun", "deno") and arguments and arguments[0] == "run":
         arguments = arguments[1:]
     options = _INTERPRETERS.get(program)
-    script = options and _parse(options, list(reversed(arguments)))
+    script = _parse(options, list(reversed(arguments))) if options else None
     if script and script.source == "module" and script.name in _PYTHON_MODULES_THAT_RUN_FILES:
         for index, word in enumerate(script.arguments):
             if word.endswith(".py"):

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sandbox.evidence.results import VERDICTS, Verdict
 from sandbox.invigilator import paths
@@ -128,19 +128,17 @@ class PathJudge:
         """Classify a host path that is outside the view."""
         if trespass := self._as_answer(host_path):
             return trespass
-        top = self._root if is_within(host_path, self._root) else nearest(host_path, self._territory)
-        if top not in self._territory:
+        top = nearest(host_path, self._territory)
+        if top is None:
             return self._as_holder(host_path)
         kind = self._project.kind(host_path)
-        marker = marker_kind(host_path[len(top or "") :])
+        marker = marker_kind(shorten(host_path, self._root if is_within(top, self._root) else top))
         if not kind or marker == "marker" or (marker == "inside" and kind == "folder"):
             return None
-        return self._as_holder(self._project.real(host_path)) or Trespass(
-            kind="wandered",
-            path=self.label(host_path),
-            what="the project's root" if host_path == self._root else f"a project {kind} outside the fold's view",
-            unasked=marker is not None,
-        )
+        what = "the project's root" if host_path == self._root else f"a project {kind} outside the fold's view"
+        holder = self._as_holder(self._project.real(host_path))
+        trespass = holder or Trespass(kind="wandered", path=self.label(host_path), what=what)
+        return replace(trespass, unasked=marker is not None)
 
     def answer_below(self, host_path: str) -> Trespass | None:
         """Return an answer that a recursive read of a host folder would reach."""

@@ -76,7 +76,8 @@ class ProcessTable(dict[int, Process]):
 def _shorten(argv: Sequence[str]) -> tuple[str, ...]:
     if len(argv) <= _MAX_ARGUMENTS and sum(map(len, argv)) <= _MAX_COMMAND_CHARS:
         return tuple(argv)
-    kept, room = [], _MAX_COMMAND_CHARS
+    kept: list[str] = []
+    room = _MAX_COMMAND_CHARS
     for word in argv[:_MAX_ARGUMENTS]:
         if len(word) > room:
             return (*kept, word[:room] + _CUT)
