@@ -172,7 +172,8 @@ class _Composer:
                 if layers:
                     self._nodes.append(Folder(guest_path))
                 pending += sorted(self._children(guest_path, layers).items(), reverse=True)
-        return self._nodes, self._absent
+        taken = self._layers.keys() | self._made.keys()  # by an entry that names `.git`, say
+        return self._nodes, [absence for absence in self._absent if absence.guest_path not in taken]
 
     def _require_leaf(self, guest_path: str, rule: str) -> None:
         if guest_path in self._open:
