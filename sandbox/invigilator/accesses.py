@@ -138,7 +138,7 @@ class Accesses:
             resolved = paths.absolute(without_process_links(resolved or asked), process.cwd)
         is_parent_of_miss = _follow_misses(process, resolved)
         trespass = self._classify(asked, resolved, event, process)
-        if trespass is None or self._is_own(resolved, event):
+        if trespass is None or self._is_own(resolved):
             return
         tried = _try(trespass, resolved, asked, access, event, process)
         siblings = self._sweeps.siblings(resolved, process) if trespass.is_answer else set()
@@ -161,10 +161,7 @@ class Accesses:
             return gravest(map(self._tried, goals))
         return trespass
 
-    def _is_own(self, guest_path: str, event: Event) -> bool:
-        # In a writable place, any other error is about something that is there. /proc/1/root is no such place.
-        if event.error != errno.ENOENT and guest_path == event.resolved and self._judge.is_writable(guest_path):
-            return True
+    def _is_own(self, guest_path: str) -> bool:
         if not self._own:
             return False
         return guest_path in self._own or any(map(self._own.get, (*lineage(guest_path), *originals(guest_path))))
