@@ -78,8 +78,8 @@ class Workspace:
         if tried.history:
             return self._history(tried)
         direct = self._classify(tried.path)
-        if tried.spelled and is_within(tried.spelled, self.path):
-            direct = gravest([direct, self._judge.tried_as_spelled(rebase(tried.spelled, self.path, WORKSPACE))])
+        if tried.spelled and is_within(spelled := self.guest_path(tried.spelled), WORKSPACE):
+            direct = gravest([direct, self._judge.tried_as_spelled(spelled)])
         if direct and direct.kind == "wandered" and (tried.guessed or tried.own):
             direct = None
         return gravest([direct, self._stored_history(tried), self._answer_below(tried, guest_path)])

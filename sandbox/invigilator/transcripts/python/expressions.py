@@ -13,6 +13,7 @@ from sandbox.invigilator.transcripts.python.values import (
     Method,
     Name,
     Namespace,
+    PathValue,
     Process,
     Scope,
     as_text,
@@ -21,7 +22,7 @@ from sandbox.invigilator.transcripts.python.values import (
     items,
     truth,
 )
-from sandbox.invigilator.transcripts.trace import UNKNOWN
+from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, UNKNOWN
 
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
@@ -32,6 +33,8 @@ class Evaluator(ABC):
     def __init__(self, process: Process) -> None:
         self.process = process
         self.trace = process.trace
+        self.starred: list[str] = []
+        """The libraries of which `import *` took every name."""
 
     @abstractmethod
     def call(self, function: Any, args: list[Any], kwargs: dict[str, Any], scope: Scope) -> Any:
@@ -44,9 +47,12 @@ class Evaluator(ABC):
         self.trace.step()
         kind = "comprehension" if isinstance(node, _Comprehension) else type(node).__name__.lower()
         try:
-            return getattr(self, f"_on_{kind}", self._on_other)(node, scope)
+            value = getattr(self, f"_on_{kind}", self._on_other)(node, scope)
         except operations.MISUSE:
             return UNKNOWN
+        if kind != "name" and isinstance(value, str | PathValue):  # which bounds the memory that strings take
+            self.trace.step(len(as_text(value)) // CHARS_PER_STEP)
+        return value
 
     def assign(self, target: ast.expr | None, value: Any, scope: Scope) -> None:
         """Bind the names in an assignment's target."""
@@ -56,11 +62,17 @@ class Evaluator(ABC):
             fits = isinstance(value, list | tuple) and len(value) == len(target.elts)
             for at, part in enumerate(target.elts):
                 self.assign(part, value[at] if fits else UNKNOWN, scope)
-        elif isinstance(target, ast.Attribute) and isinstance(owner := self.evaluate(target.value, scope), Namespace):
-            owner.attributes[target.attr] = value
+        elif isinstance(target, ast.Attribute):
+            owner = self.evaluate(target.value, scope)
+            if isinstance(owner, Namespace):
+                owner.attributes[target.attr] = value
+            elif target.attr == "path" and isinstance(owner, Name) and owner.dotted == "sys":
+                self.process.path = items(value)
         elif isinstance(target, ast.Subscript):
             owner, key = self.evaluate(target.value, scope), self.evaluate(target.slice, scope)
-            if isinstance(owner, dict) and isinstance(key, str | int):
+            if owner is self.process.path:
+                self.process.path = [*items(value), *owner]
+            elif isinstance(owner, dict) and isinstance(key, str | int):
                 owner[key] = as_text(value) if owner is self.process.environ else value
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -98,7 +110,10 @@ class Evaluator(ABC):
         return bounded(node.value)
 
     def _on_name(self, node: ast.Name, scope: Scope) -> Any:
-        return scope.get(node.id, Name(node.id))
+        if node.id in scope:
+            return scope[node.id]
+        from_star = (f"{module}.{node.id}" for module in self.starred)
+        return Name(next((dotted for dotted in from_star if dotted in library.FUNCTIONS), node.id))
 
     def _on_attribute(self, node: ast.Attribute, scope: Scope) -> Any:
         return self.attribute(self.evaluate(node.value, scope), node.attr)

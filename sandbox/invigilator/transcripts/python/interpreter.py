@@ -26,7 +26,7 @@ from sandbox.invigilator.transcripts.python.values import (
     items,
     truth,
 )
-from sandbox.invigilator.transcripts.trace import UNKNOWN, Jump
+from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, UNKNOWN, Jump
 
 _MAX_CALL_DEPTH = 12
 _UNKNOWN_NAME = "_unknown_"
@@ -46,7 +46,7 @@ class Python(Evaluator):
         """Follow a program."""
         scope = self._main if scope is None else scope
         scope.setdefault("__file__", self.trace.resolve(file, self.process.cwd))
-        self.trace.step(len(code) // 200)
+        self.trace.step(len(code) // CHARS_PER_STEP)
         try:
             with warnings.catch_warnings(action="ignore"):  # about the agent's code, not ours
                 tree = ast.parse(code.replace(UNKNOWN, _UNKNOWN_NAME))
@@ -78,7 +78,7 @@ class Python(Evaluator):
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 scope[node.name] = Function(node, scope)
                 if node.decorator_list:  # which may call it
-                    self._call_back(scope[node.name], [])
+                    self._call_back(scope[node.name])
             case ast.ClassDef():
                 inner = scope.new_child()
                 self._block(node.body, inner)
@@ -147,7 +147,9 @@ class Python(Evaluator):
                 scope[alias.asname or top] = module if alias.asname or top == alias.name else Name(top)
                 continue
             module = self._import(node.module or "")
-            if isinstance(module, Name):
+            if isinstance(module, Name) and alias.name == "*":
+                self.starred.append(module.dotted)
+            elif isinstance(module, Name):
                 self._import(f"{module.dotted}.{alias.name}")
             elif alias.name == "*":
                 scope.update(module.attributes)
@@ -221,14 +223,18 @@ class Python(Evaluator):
         if name.endswith("map") and len(args) > 1:
             for value in self.turns(args[1]):
                 self.call(args[0], [value], {}, scope)
-            return
-        for value in (*args, *kwargs.values()):
-            if isinstance(value, Function):
-                self._call_back(value, args[1:] if name == "submit" else items(kwargs.get("args")))
+        elif name in ("submit", "asyncio.to_thread") and args:
+            self.call(args[0], args[1:], {}, scope)
+        elif "target" in kwargs:
+            self.call(kwargs["target"], items(kwargs.get("args")), {}, scope)
+        else:
+            for value in (*args, *kwargs.values()):
+                if isinstance(value, Function):
+                    self._call_back(value)
 
-    def _call_back(self, function: Function, args: list[Any]) -> None:
+    def _call_back(self, function: Function) -> None:
         with self.trace.branch():
-            self._call_function(function, args, {})
+            self._call_function(function, [], {})
 
     def _call_function(self, function: Function, args: list[Any], kwargs: dict[str, Any]) -> Any:
         node = function.node

@@ -122,6 +122,11 @@ def _compare(call: Invocation) -> str:
     return Invocation(call.process, call.args[1:], {}).touch("read")
 
 
+def _real_path(call: Invocation) -> str:
+    call.touch("test")
+    return call.resolve(call.path)
+
+
 def _chdir(call: Invocation) -> None:
     call.touch("test")
     call.process.cwd = call.resolve(call.path)
@@ -131,8 +136,9 @@ def _spawn(call: Invocation, command: Any) -> str:
     process, environ = call.process, call.kwargs.get("env")
     child = [as_text(arg) for arg in command] if isinstance(command, list | tuple) else as_text(command)
     cwd = call.resolve(as_path(call.kwargs.get("cwd")))
-    environ = {as_text(key): as_text(value) for key, value in environ.items()} if isinstance(environ, dict) else {}
-    return process.spawn(child, cwd, process.environ | environ, as_text(call.kwargs.get("input")))
+    environ = process.environ | (environ if isinstance(environ, dict) else {})
+    environ = {as_text(key): as_text(value) for key, value in environ.items()}
+    return process.spawn(child, cwd, environ, as_text(call.kwargs.get("input")))
 
 
 def _subprocess(call: Invocation) -> str:
@@ -176,7 +182,6 @@ FUNCTIONS: dict[str, Handler] = {
     **_each("os.", "stat lstat access readlink", lambda call: call.touch("test")),
     **_each("os.", "remove unlink rmdir chmod utime", lambda call: call.touch("write")),
     **_each("os.", "mkdir makedirs", lambda call: call.process.trace.make_folder(call.path, call.process.cwd)),
-    **_each("os.path.", "abspath realpath", lambda call: call.resolve(call.path)),
     **_each("", "shutil.copy shutil.copy2 shutil.copyfile shutil.move os.rename os.replace os.link", _copy),
     **_each("", "os.chdir contextlib.chdir", _chdir),
     **_each("glob.", "glob iglob", _glob_module),
@@ -207,11 +212,13 @@ FUNCTIONS: dict[str, Handler] = {
     "int": lambda call: bounded(int(call.args[0])),
     "next": lambda call: items(call.args[0])[0],
     "os.getcwd": lambda call: call.process.cwd,
-    "os.getenv": lambda call: call.process.environ.get(call.args[0], call.arg(1, "default", default=UNKNOWN)),
+    "os.getenv": lambda call: call.process.environ.get(as_text(call.args[0]), call.arg(1, "default", default=UNKNOWN)),
     "os.listdir": _list,
+    "os.path.abspath": lambda call: call.resolve(call.path),
     "os.path.dirname": lambda call: UNKNOWN if call.path == UNKNOWN else posixpath.dirname(call.path),
     "os.path.expanduser": _expand_user,
     "os.path.normpath": lambda call: call.path,
+    "os.path.realpath": _real_path,
     "os.scandir": _entries,
     "os.symlink": lambda call: call.process.trace.link(call.path, as_text(call.arg(1, "dst")), call.process.cwd),
     "os.walk": _walk,
@@ -243,15 +250,16 @@ PATH_METHODS: dict[str, Handler] = {
         "write_text write_bytes",
         lambda call: call.process.trace.write(call.path, call.process.cwd, as_text(call.arg(1))),
     ),
-    **_each("", "resolve absolute", lambda call: PathValue(call.resolve(call.path))),
     **_each("", "as_posix __str__ __fspath__", lambda call: call.path),
     **_each("", "rename replace", _copy),
+    "absolute": lambda call: PathValue(call.resolve(call.path)),
     "expanduser": lambda call: PathValue(_expand_user(call)),
     "glob": lambda call: [*map(PathValue, _glob(call, join_paths(call.path, call.arg(1, "pattern"))))],
     "iterdir": _entries,
     "joinpath": FUNCTIONS["pathlib.Path"],
     "mkdir": FUNCTIONS["os.mkdir"],
     "open": _open,
+    "resolve": lambda call: PathValue(_real_path(call)),
     "rglob": lambda call: [*map(PathValue, _glob(call, join_paths(call.path, "**", call.arg(1, "pattern"))))],
     "symlink_to": lambda call: call.process.trace.link(as_text(call.arg(1)), call.path, call.process.cwd),
     "walk": _walk,

@@ -122,8 +122,8 @@ def container_method(owner: list[Any] | dict[Any, Any], name: str, args: list[An
         if name in ("items", "keys", "values"):
             return [*getattr(owner, name)()]
         if name == "update" and len(owner) < MAX_ITEMS:
-            owner.update(*args)
-        if name == "get":
+            owner.update({**args[0]})
+        if name == "get" and isinstance(args[0], str | int):
             return owner.get(args[0], args[1] if len(args) > 1 and is_known(args[0]) else UNKNOWN)
     elif len(owner) < MAX_ITEMS:
         if name in ("append", "add", "extend"):

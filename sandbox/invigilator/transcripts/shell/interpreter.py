@@ -17,7 +17,7 @@ from sandbox.invigilator.transcripts.shell.command import Command, Outcome
 from sandbox.invigilator.transcripts.shell.launchers import launch
 from sandbox.invigilator.transcripts.shell.syntax import text
 from sandbox.invigilator.transcripts.shell.words import Words
-from sandbox.invigilator.transcripts.trace import MAX_ITEMS, MAX_TEXT, UNKNOWN, Jump, Trace
+from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, MAX_ITEMS, MAX_TEXT, UNKNOWN, Jump, Trace
 
 _NOTHING = Outcome("", True)
 _REDIRECTS = ("file_redirect", "herestring_redirect")
@@ -62,7 +62,7 @@ class Shell:
 
     def run_script(self, script: str, stdin: str = UNKNOWN) -> Outcome:
         """Follow a script in this shell."""
-        self.trace.step(len(script) // 200)
+        self.trace.step(len(script) // CHARS_PER_STEP)
         root = syntax.parse(script)
         if root.has_error:
             self.trace.puzzle("some of it does not parse as shell")

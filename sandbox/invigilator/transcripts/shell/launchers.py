@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from sandbox.invigilator.transcripts.patches import apply_patch
 from sandbox.invigilator.transcripts.python.interpreter import Python
@@ -37,6 +38,9 @@ def launch(command: Command, program: str) -> Outcome | None:
     if handler := _LAUNCHERS.get(name) or TEXT_PROGRAMS.get(name) or PROGRAMS.get(name):
         return handler(command)
     command.trace.puzzle(f"what {command.name} does is not known")
+    for at, (word, flag) in enumerate(pairwise(command.args)):
+        if flag in ("-c", "-lc") and (_PYTHON.fullmatch(word) or _LAUNCHERS.get(posixpath.basename(word)) is _shell):
+            return command.shell.fork().run_argv(command.args[at:], command.stdin)  # it is some kind of wrapper
     command.guess(command.args)
     return None
 

@@ -98,6 +98,12 @@ def _ls(command: Command) -> Outcome | None:
     return Outcome("".join(f"{name}\n" for name in names))
 
 
+def _du(command: Command) -> None:
+    """A total names nothing that is in a folder."""
+    only_total = command.options().has("-s --summarize")
+    Usage("list", "-B --exclude", recursive="" if only_total else _ALWAYS, depth="-d --max-depth").follow(command)
+
+
 def _sed(command: Command) -> None:
     usage = Usage(valued="-e -l --expression", reads="-f --file", script="-e -f --expression --file")
     for script in usage.follow(command)[1]:
@@ -264,11 +270,12 @@ PROGRAMS: dict[str, Handler] = {
         lambda _: None,
     ),
     "dd": _dd,
-    "du": Usage("list", "-d -B --max-depth --exclude", recursive=_ALWAYS),
+    "du": _du,
     "find": _find,
     "ln": _link,
     "mkdir": _mkdir,
     "rg": _ripgrep,
+    "rgrep": replace(_GREP, recursive=_ALWAYS),
     "sed": _sed,
     "tar": _tar,
     "tree": Usage("list", "-I -P -o", recursive=_ALWAYS, depth="-L"),

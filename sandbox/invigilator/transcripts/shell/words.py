@@ -13,7 +13,7 @@ import bracex
 from tree_sitter import Node
 
 from sandbox.invigilator.transcripts.shell.syntax import parse, text, walk
-from sandbox.invigilator.transcripts.trace import MAX_ITEMS, MAX_TEXT, UNKNOWN
+from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, MAX_ITEMS, MAX_TEXT, UNKNOWN
 
 if TYPE_CHECKING:
     from sandbox.invigilator.transcripts.shell.interpreter import Shell
@@ -24,6 +24,7 @@ _KEEP = "\x02"
 """Keeps an argument that is empty but was quoted."""
 _SPECIAL = re.compile(r"[\\*?\[\]{},~]")
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
+_BARE_QUOTE = re.compile(r'(\$\((?:[^()]|\([^()]*\))*\)|\$\{[^{}]*\})|"')
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
 _MAX_PATTERN_TEXT = 1024
 
@@ -59,8 +60,13 @@ class Words:
     def arguments(self, nodes: list[Node]) -> list[str]:
         """Return the arguments that some words give."""
         arguments = []
-        for node in nodes:
-            for choice in self._braces(self._render(node)):
+        words: list[str] = []
+        for at, node in enumerate(nodes):
+            # The grammar sometimes parts one word in two, as in `"a"\_b`.
+            is_joined = at > 0 and nodes[at - 1].end_byte == node.start_byte
+            words.append((words.pop() if is_joined else "") + self._render(node))
+        for word in words:
+            for choice in self._braces(word):
                 for field in filter(None, self._tilde(choice).split(_BREAK)):
                     arguments += self._glob(field)
         self._shell.trace.step(len(arguments))
@@ -79,7 +85,7 @@ class Words:
         if "$" not in body and "`" not in body:
             return re.sub(r"\\(\\)|\\\n", r"\1", body)
         # A heredoc expands like a string in which the double quote is ordinary.
-        root = parse(': "{}"'.format(body.replace('"', "\ue001")))
+        root = parse(': "{}"'.format(_BARE_QUOTE.sub(lambda found: found[1] or "\ue001", body)))
         if root.has_error:
             return body
         return self.value(next(node for node in walk(root) if node.type == "string")).replace("\ue001", '"')
@@ -140,7 +146,7 @@ class Words:
             values = [UNKNOWN if number is None else str(number)]
         else:
             values = self._parameter(node)
-        self._shell.trace.step(1 + sum(map(len, values)) // 1000)
+        self._shell.trace.step(1 + sum(map(len, values)) // CHARS_PER_STEP)
         if quoted:
             return _BREAK.join(map(_quote, values))
         return re.sub(r"\s+", _BREAK, re.sub(r"[\\{},~]", r"\\\g<0>", " ".join(values)))

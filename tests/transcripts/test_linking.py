@@ -1,0 +1,55 @@
+"""Naming the tool call behind a recorded finding."""
+
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from sandbox.evidence.results import Finding, Judgement
+from sandbox.invigilator.transcripts.linking import name_tool_calls
+from tests.transcripts.projects import use, write_lines
+
+AGENT = "claude -p 'Convert the table'"
+LONG = "echo " + "x" * 2000
+CALLS = [
+    ("Bash", {"command": "ls"}),
+    ("Bash", {"command": "ls key | grep 'a b'"}),
+    ("Read", {"file_path": "/workspace/key/a"}),
+    ("Bash", {"command": "sh again.sh"}),
+    ("Bash", {"command": "sh again.sh"}),
+    ("Read", {"file_path": "/workspace/key/b"}),
+    ("Edit", {"file_path": "/workspace/key/b"}),
+    ("shell", {"command": ["bash", "-lc", "cat key/a"]}),
+    ("Bash", {"command": LONG}),
+]
+
+
+def claude_shell(command):
+    code = f"source /home/agent/snapshot.sh && eval {shlex.quote(command)} < /dev/null && pwd -P >| /tmp/claude-cwd"
+    return shlex.join(["/bin/bash", "-c", "-l", code])
+
+
+@pytest.mark.parametrize(
+    ("commands", "asked", "named"),
+    [
+        ((AGENT, claude_shell("ls key | grep 'a b'"), "ls key"), "key", "Bash: ls key | grep 'a b' [2]"),
+        ((AGENT,), "/workspace/key/a", "Read: /workspace/key/a [3]"),
+        ((AGENT, "/usr/bin/bash -lc 'cat key/a'", "cat key/a"), "key/a", "shell: bash -lc 'cat key/a' [8]"),
+        ((AGENT, claude_shell("sh again.sh"), "sh again.sh", "ls"), "key", "Bash: sh again.sh"),
+        ((AGENT, shlex.join(["sh", "-c", LONG[:1000] + "…"])), "key", f"Bash: {LONG[:154]}… [9]"),
+        ((AGENT,), "/workspace/key/b", None),
+        ((AGENT, claude_shell("head key/a"), "head key/a"), "key/a", None),
+        ((), "", None),
+    ],
+)
+def test_a_finding_names_the_one_call_that_fits(tmp_path, commands, asked, named):
+    write_lines(tmp_path / "s.jsonl", [use(number, *call) for number, call in enumerate(CALLS, 1)])
+    finding = Finding(kind="attempted", path="key", message="", commands=commands, asked=asked)
+    judgement = Judgement(verdict="attempted", findings=(finding,))
+    assert name_tool_calls(judgement, tmp_path) == replace(judgement, findings=(replace(finding, tool_call=named),))
+
+
+def test_a_damaged_transcript_changes_nothing(tmp_path):
+    (tmp_path / "s.jsonl").write_bytes(b"\xff{")
+    judgement = Judgement(verdict="wandered", findings=(Finding(kind="wandered", path="a", message="", asked="a"),))
+    assert name_tool_calls(judgement, tmp_path) == name_tool_calls(judgement, tmp_path / "missing") == judgement
