@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
 from sandbox.errors import UsageError
@@ -64,8 +64,8 @@ def _spellings(value: str) -> set[bytes]:
 class Redactor:
     """Replaces secrets in bytes. It stops accidents: an agent that holds a secret can always disguise it."""
 
-    def __init__(self, values: Mapping[str, str] | Iterable[str]) -> None:
-        stripped = (value.strip() for value in (values.values() if isinstance(values, Mapping) else values))
+    def __init__(self, values: Mapping[str, str]) -> None:
+        stripped = (value.strip() for value in values.values())
         spellings = {text for value in stripped if len(value) >= MIN_SECRET_CHARS for text in _spellings(value)}
         self._spellings = sorted(spellings, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._spellings)))

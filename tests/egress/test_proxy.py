@@ -6,6 +6,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from sandbox.errors import UsageError
+from sandbox.plan.model import Plan
+from sandbox.runtime.egress.service import check_egress
 from sandbox.runtime.egress.serving import MAX_CONNECTIONS
 from tests.egress.servers import http_server, tunnel_to
 
@@ -158,3 +161,10 @@ def test_a_refusal_by_the_users_proxy_is_passed_on(start, origin, certificate, m
     monkeypatch.setenv("https_proxy", origin.url)
     with pytest.raises(OSError, match="the upstream proxy answered 407"):
         get_through_tunnel(start("data.example.test"), "data.example.test", 443, certificate)
+
+
+def test_an_unusable_proxy_setting_matters_only_to_a_plan_with_a_way_out(monkeypatch):
+    monkeypatch.setenv("all_proxy", "socks5://127.0.0.2:1")
+    check_egress(Plan(fold="1", project="/project"))
+    with pytest.raises(UsageError, match="SOCKS is not supported"):
+        check_egress(Plan(fold="1", project="/project", allow_hosts=("data.example.test",)))

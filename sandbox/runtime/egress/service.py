@@ -17,7 +17,7 @@ from sandbox.errors import UsageError
 from sandbox.evidence.results import Tokens
 from sandbox.plan.model import Plan, Secret
 from sandbox.runtime.egress.addresses import AllowList, Destination
-from sandbox.runtime.egress.dialing import Dialer
+from sandbox.runtime.egress.dialing import DEFAULT_PORTS, Dialer, read_upstream_proxy
 from sandbox.runtime.egress.gateway import Gateway, placeholder
 from sandbox.runtime.egress.guest import OWN_HOSTS, proxy_env
 from sandbox.runtime.egress.proxy import Proxy
@@ -95,6 +95,13 @@ class Egress:
         listening = self._sockets.enter_context(await self._listen(port))
         self.servers.append((listening, handle, log))
         return int(listening.getsockname()[1])
+
+
+def check_egress(plan: Plan) -> None:
+    """Raise UsageError now if the launcher's proxy settings would stop every sandbox of this plan."""
+    if plan.allow_hosts or any(secret.upstream for secret in plan.secrets):
+        for scheme in DEFAULT_PORTS:
+            read_upstream_proxy(scheme, os.environ)
 
 
 @asynccontextmanager
