@@ -22,7 +22,7 @@ _KINDS: dict[str, AccessKind] = {
     "refused": "refused",
     "gap": "gap",
 }
-_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")
+SYSTEM_PATHS = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/selinux", "/sys", "/usr", "/var/run")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,8 +47,10 @@ class Access:
 
 
 def kind_of(event: Event) -> AccessKind | None:
-    """Return the kind of access that an event is, if it is one. Any try at a path that fails is `missed`."""
+    """Return the kind of access that an event is, if it is one. A try at a path that fails is `missed`."""
     kind = _KINDS.get(event.kind)
+    if (event.kind, event.error) in (("test", errno.EINVAL), ("write", errno.EEXIST)):
+        return "tested"  # how readlink and mkdir say that the path is there
     return "missed" if event.error and kind in ("tested", "read", "written", "run") else kind
 
 
@@ -111,7 +113,7 @@ def stored_plan(record: FoldRecord) -> Plan:
 def routine_test(plan: Plan) -> Callable[[Event, AccessKind], bool]:
     """Return a test for what any program does in order to start, which would bury all the rest."""
     in_tool = within(entry.guest_path for entry in plan.entries if entry.kind == "tool")
-    in_system = within(_SYSTEM)
+    in_system = within(SYSTEM_PATHS)
     in_answer = within(path for answer in plan.answers for path in (answer.host_path, *answer.guest_paths))
     # Projects do live in /usr/src/app.
     in_project = within(

@@ -1,12 +1,13 @@
 """A stored run, read once and made ready for any format."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sandbox.batch.auditing import audit_fold
-from sandbox.evidence.results import VERDICTS, Finding, FoldResult, Verdict
+from sandbox.evidence.results import VERDICTS, FoldResult, Verdict
 from sandbox.report import wording
 from sandbox.report.accesses import stored_plan
 from sandbox.report.sharing import Disclosure, Shared
@@ -14,16 +15,18 @@ from sandbox.report.summary import Mean, Summary, summarize
 from sandbox.store.folds import FoldRecord
 from sandbox.store.runs import Run
 
+_RULE_EVIDENCE = re.compile(r'(?<="): .*', re.DOTALL)
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+@dataclass(frozen=True, slots=True)
 class FindingGroup:
-    """One thing that one or more folds tried. `folds` are positions in the report."""
+    """The findings that read alike, such as each fold's try at its own answer."""
 
     kind: Verdict
-    path: str
-    access: str
     message: str
+    paths: list[str]
     folds: list[int]
+    """Positions in the report."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,17 +46,14 @@ class Report:
         return sorted(self.summary.means, key=lambda mean: mean.metric != self.run.info.metric)
 
     def findings(self) -> list[FindingGroup]:
-        """Return each distinct finding once: the worst first, and then the commonest."""
-        groups: dict[tuple[Verdict, str, str], dict[int, Finding]] = defaultdict(dict)
+        """Return the findings in groups: the worst first, and then the commonest."""
+        groups: dict[tuple[Verdict, str], tuple[dict[str, None], dict[int, None]]] = defaultdict(lambda: ({}, {}))
         for position, result in enumerate(self.results):
             for finding in result.findings:
-                key = (finding.kind, finding.path or finding.message, finding.access or "")
-                groups[key].setdefault(position, finding)
-        grouped = [
-            FindingGroup(kind=kind, path=first.path, access=access, message=first.message, folds=list(by_fold))
-            for (kind, _, access), by_fold in groups.items()
-            for first in [next(iter(by_fold.values()))]
-        ]
+                message = _RULE_EVIDENCE.sub("", finding.message) if finding.kind == "violated" else finding.message
+                paths, folds = groups[finding.kind, message]
+                paths[finding.path] = folds[position] = None
+        grouped = [FindingGroup(*key, list(paths), list(folds)) for key, (paths, folds) in groups.items()]
         return sorted(grouped, key=lambda group: (-VERDICTS.index(group.kind), -len(group.folds)))
 
     def gaps(self) -> list[tuple[str, list[int]]]:

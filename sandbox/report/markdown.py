@@ -59,8 +59,10 @@ def _means(report: Report) -> Iterator[str]:
 
 def _findings(report: Report) -> Iterator[str]:
     for group in report.findings():
-        what = ": ".join(_code(text) for text in (group.path, group.message) if text)
-        yield f"**{group.kind}** {what}, in {_folds(report, group.folds)}"
+        if group.kind == "violated" and wording.failed_rules(report.results[group.folds[0]]):
+            continue  # told with the rules
+        paths = _code(group.paths[0]) + (f" and {len(group.paths) - 1:,} more" if len(group.paths) > 1 else "")
+        yield f"**{group.kind}** {paths}: {_code(group.message)}, in {_folds(report, group.folds)}"
 
 
 def _failed_rules(report: Report) -> Iterator[str]:

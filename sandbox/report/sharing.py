@@ -11,12 +11,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from sandbox.errors import UsageError
 from sandbox.evidence.results import Finding, FoldResult, RuleResult
 from sandbox.plan.model import HOME, OUTPUT, WORKSPACE, Plan
-from sandbox.report.accesses import Access, stored_plan, within
+from sandbox.report.accesses import SYSTEM_PATHS, Access, stored_plan, within
 from sandbox.report.summary import metrics
 from sandbox.report.wording import MEANINGS
-from sandbox.store.runs import Run
+from sandbox.store.runs import INPUTS, Run
 
 LEFT_OUT = "[left out]"
 
@@ -34,7 +35,7 @@ _KEY = re.compile(
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w.\]/*~])/(?!/)[^\s'"`,;)]*[^\s'"`,;):.]""")
 _OWN_FOLDER = rf"({OUTPUT}|{HOME}|/dev/shm|(?<![\w/])output)"
 _OWN_FILE = re.compile(rf"""{_OWN_FOLDER}/[^\s'"`]*[^\s'"`,;):.]""")
-_is_guest_path = within((WORKSPACE, HOME, "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"))
+_is_guest_path = within((WORKSPACE, HOME, *SYSTEM_PATHS))
 
 
 class Disclosure:
@@ -70,11 +71,15 @@ class Shared(Disclosure):
 
     def __init__(self, run: Run) -> None:
         # Every fold's, even in a report on a few: one fold's exemplar is another's answer.
-        self._tokens = {token.lower() for inputs in run.inputs().values() for token in inputs.tokens if token}
+        inputs = run.inputs()
+        self._tokens = {token.lower() for launched in inputs.values() for token in launched.tokens if token}
         self._places = {str(run.dir): "[run]"}
         self._outputs: set[str] = set()
         projects = {run.info.project}
         for record in run.folds():
+            if run.info.kind == "launch" and record.fold not in inputs and record.started():
+                message = f"{INPUTS} does not list the leak tokens of fold {record.fold}, so they cannot be left out"
+                raise UsageError(message, "restore that file, or write the report without --share")
             plan = stored_plan(record)
             projects.add(plan.project)
             self._outputs.update(f"{folder}/{output.path}" for output in plan.outputs for folder in (OUTPUT, "output"))

@@ -22,6 +22,7 @@ VERDICT_STYLES: dict[str, str] = {
 }
 _FINDINGS_PER_FOLD = 5
 _LINES_PER_KIND = 20
+_FOLDS_IN_DETAIL = 30
 _LONGEST_TEXT = 400
 
 
@@ -36,10 +37,13 @@ def render_results(results: Iterable[FoldResult], metric: str | None = None) -> 
     summary = summarize(results)
     names = wording.metric_names(results, metric)
     parts: list[RenderableType] = [_table(results, names)]
-    for result in results:
-        if lines := list(_conduct(result)):
-            heading = Text.assemble(_text(f"Fold {wording.fold_name(result)}: ", "bold"), _verdict(result))
-            parts += [Text(), heading, _labelled(lines)]
+    notable = [result for result in results if any(_conduct(result))]
+    notable.sort(key=lambda result: -VERDICTS.index(result.verdict))
+    for result in notable[:_FOLDS_IN_DETAIL]:
+        heading = Text.assemble(_text(f"Fold {wording.fold_name(result)}: ", "bold"), _verdict(result))
+        parts += [Text(), heading, _labelled(_conduct(result))]
+    for blank, more in _more(len(notable) - _FOLDS_IN_DETAIL, "such fold"):
+        parts += [blank, more]
     if lines := list(_troubles(results)):
         parts += [Text(), _labelled(lines, indent=0)]
     return Group(*parts, Text(), _text(wording.tally(summary), "bold"), *_means(summary, names))
@@ -118,7 +122,7 @@ def _finding(finding: Finding) -> Iterator[Text]:
     if finding.tool_call:
         yield _text(f"tool call: {finding.tool_call}", "dim")
     if finding.note:
-        yield _text(f"may be innocent: {finding.note}", "dim")
+        yield _text(finding.note, "dim")
 
 
 def _troubles(results: list[FoldResult]) -> Iterator[tuple[Text, Text]]:

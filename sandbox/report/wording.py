@@ -51,7 +51,7 @@ def number(value: float) -> str:
 def duration(seconds: float) -> str:
     """Return `0.4s`, `3m 05s` or `1h 02m`."""
     if seconds < 60:
-        return f"{seconds:.1f}s"
+        return f"{seconds:.2f}s" if seconds < 0.1 else f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
@@ -151,6 +151,10 @@ def mean(average: Mean, summary: Summary) -> str:
 def headline(results: list[FoldResult]) -> str:
     """Return the one sentence that a reader in a hurry should get."""
     total = len(results)
+    if total == 1:
+        return f"Verdict: {results[0].verdict}" + (
+            "" if results[0].status == "ok" else f", status: {status(results[0])}"
+        )
     counts = (
         (sum(result.verdict in FLAGGED for result in results), "flagged"),
         (sum(result.verdict == "unverified" for result in results), "unverified"),
@@ -159,7 +163,7 @@ def headline(results: list[FoldResult]) -> str:
     )
     news = [(count, what) for count, what in counts if count]
     if not news:
-        return "The fold is clean" if total == 1 else f"All {total:,} folds are clean"
+        return f"All {total:,} folds are clean"
     (count, what), *rest = news
     return ", ".join([f"{count:,} of {plural(total, 'fold')} {what}", *(f"{count:,} {what}" for count, what in rest)])
 

@@ -12,7 +12,7 @@ from sandbox.report.junit import junit
 from sandbox.report.markdown import markdown
 from sandbox.report.page import html
 from sandbox.report.sheets import access_tsv, fold_csv
-from tests.report.runs import HONEST, HOSTILE, make_run, ran, touched
+from tests.report.runs import HONEST, HOSTILE, make_run, peeking, ran, touched
 from tests.support import cli
 
 
@@ -91,6 +91,11 @@ def test_markdown_keeps_agent_text_inside_code_spans(hostile_run):
     assert any("@everyone" in token.content for token in inline)
     assert not [token for token in inline if token.type == "text" and re.search("@|example|owned|`", token.content)]
     assert sum(block.type == "tr_open" for block in blocks) == 1 + len(HOSTILE)
+
+
+def test_tries_at_each_folds_own_answer_are_told_once(tmp_path):
+    [group] = read_report(make_run(tmp_path, {fold: {"events": peeking(fold)} for fold in "12"})).findings()
+    assert (group.paths, group.folds) == (["gold/1.py", "gold/2.py"], [0, 1])
 
 
 def test_a_busy_fold_makes_a_small_page_that_keeps_its_finding(tmp_path):

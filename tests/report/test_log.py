@@ -1,3 +1,4 @@
+import errno
 import json
 import subprocess
 
@@ -5,7 +6,7 @@ import pytest
 
 from sandbox.evidence.events import Event
 from sandbox.plan.model import Plan
-from sandbox.report.accesses import routine_test
+from sandbox.report.accesses import kind_of, routine_test
 from sandbox.report.log import Selection
 from tests.report.runs import HONEST, make_run, missed, touched
 from tests.support import cli, cli_command
@@ -46,6 +47,12 @@ def test_kinds_and_globs_narrow_the_list(mixed_run, kinds, glob, paths):
 def test_a_file_opened_for_both_counts_as_read(tmp_path):
     run = make_run(tmp_path, {"1": {"events": [touched("write", "output/db", readable=True)]}})
     assert chosen(run, "1", ["read"]) == [("written", "/workspace/output/db")]
+
+
+def test_an_error_that_shows_a_path_exists_is_no_miss():
+    assert kind_of(touched("test", "agent.py", call="readlink", error=errno.EINVAL)) == "tested"
+    assert kind_of(touched("write", "output", call="mkdir", error=errno.EEXIST)) == "tested"
+    assert kind_of(touched("write", "agent.py", error=errno.EROFS)) == "missed"
 
 
 def test_a_project_under_usr_is_not_routine():

@@ -1,5 +1,6 @@
 import pytest
 
+from sandbox.errors import UsageError
 from sandbox.plan.model import Rule
 from sandbox.report.content import read_report
 from sandbox.report.junit import junit
@@ -66,6 +67,13 @@ def test_scores_and_verdicts_are_the_same(run):
 )
 def test_text_loses_only_what_is_private(run, text, shared):
     assert Shared(run).text(text) == (shared or text)
+
+
+def test_it_refuses_when_the_tokens_are_not_known(tmp_path):
+    run = make_run(tmp_path, {"1": {}}, tokens=[TOKEN])
+    (run.dir / "inputs.json").unlink()
+    with pytest.raises(UsageError, match="leak tokens of fold 1"):
+        read_report(run, share=True)
 
 
 def test_a_project_is_named_wherever_it_lives(run):

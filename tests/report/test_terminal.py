@@ -28,7 +28,7 @@ def test_the_table_has_status_score_verdict_time_and_tokens(mixed_run):
 
 def test_what_went_wrong_is_told_with_its_cause(mixed_run):
     text = shown(read_report(mixed_run).results)
-    assert "attempted gold/attempted.py (read, ENOENT, at 0.0s)" in text
+    assert "attempted gold/attempted.py (read, ENOENT, at 0.01s)" in text
     assert "by: sh agent.sh > cat gold/attempted.py" in text
     assert "gap events.jsonl was cut or altered" in text
     assert "stopped by limits.timeout" in text
@@ -46,6 +46,13 @@ def test_a_flood_of_findings_is_cut_with_the_worst_kept():
     text = shown([replace(CLEAN, verdict="attempted", findings=tuple(findings))])
     assert "the-answer" in text
     assert "and 496 more findings" in text
+
+
+def test_a_flood_of_folds_is_cut_with_the_worst_kept():
+    results = [replace(CLEAN, fold=str(fold), verdict="unverified", gaps=("cut",)) for fold in range(100)]
+    text = shown([*results, replace(CLEAN, fold="last", verdict="attempted", gaps=("cut",))])
+    assert "Fold last: attempted" in text
+    assert "and 71 more such folds" in text
 
 
 def test_a_warning_that_folds_share_is_told_once():
