@@ -59,7 +59,7 @@ def write_changes(plan: Plan, root: Root, before: Snapshot, target: Path, redact
     entries = sorted(_writable(plan, root), key=lambda entry: -len(entry.guest_path))
     if not entries:
         return []
-    after, changes, warnings = snapshot(plan, root), [], []
+    after, changes, warnings = snapshot(plan, root), list[Change](), []
     room_bytes = plan.limits.disk_bytes
     for path in sorted(before.keys() | after.keys()):
         old, new = before.get(path), after.get(path)

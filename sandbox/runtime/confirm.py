@@ -39,7 +39,7 @@ async def confirm_root(channel: Channel, plan: Plan, root: Root) -> None:
 
 
 async def _confirm_absent(channel: Channel, plan: Plan) -> None:
-    paths, filtered = set(), set()
+    paths, filtered = set[str](), set[str]()
     for answer in plan.answers:
         if answer.held_records is not None:
             filtered.update(answer.guest_paths)

@@ -6,8 +6,9 @@ import fcntl
 import os
 import signal
 import stat
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import anyio
@@ -201,8 +202,7 @@ class LiveSandbox:
     async def collect(self, guest_folder: str, host_folder: str | Path) -> list[str]:
         """Stop, and copy out a writable folder if there is one. Return warnings of what was left behind."""
         await self.stop()
-        with anyio.CancelScope(shield=True):
-            return await anyio.to_thread.run_sync(self._collect, guest_folder, Path(host_folder))
+        return await _in_thread(partial(self._collect, guest_folder, Path(host_folder)))
 
     def _collect(self, guest_folder: str, host_folder: Path) -> list[str]:
         with self._open_dead_folder(guest_folder) as fd:
@@ -233,10 +233,14 @@ class LiveSandbox:
         """Stop, and store what changed in the writable entries. Return warnings of what was left behind."""
         await self.stop()
         root, baseline = self._supervisor.root, self._supervisor.baseline
-        with anyio.CancelScope(shield=True):
-            return await anyio.to_thread.run_sync(
-                write_changes, self.plan, root, baseline, Path(host_folder), self.redactor
-            )
+        return await _in_thread(partial(write_changes, self.plan, root, baseline, Path(host_folder), self.redactor))
+
+
+async def _in_thread(collect: Callable[[], list[str]]) -> list[str]:
+    """Collect even from a sandbox whose task has been cancelled."""
+    with anyio.CancelScope(shield=True):
+        warnings = await anyio.to_thread.run_sync(collect)
+    return warnings
 
 
 async def _wait_or_kill(process: Process, timeout_s: float | None) -> tuple[int, bool]:
@@ -291,7 +295,8 @@ async def open_sandbox(plan: Plan, sink: Writer, backend: str = "auto") -> Async
         except ExceptionGroup as group:
             error = sole_exception(group)
             raise error from error.__cause__
-        if not isinstance(supervisor.start_error, UnavailableError):
+        if isinstance(supervisor.start_error, UnavailableError):
+            errors[name] = supervisor.start_error
+        elif supervisor.start_error:
             raise supervisor.start_error
-        errors[name] = supervisor.start_error
     raise none_works(errors)

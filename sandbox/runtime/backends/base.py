@@ -110,7 +110,8 @@ def namespace_hint() -> str:
         )
     for name, value in (("user/max_user_namespaces", 15000), ("kernel/unprivileged_userns_clone", 1)):
         if _sysctl(name) == "0":
-            return f"user namespaces are turned off. Use --backend docker, or: sudo sysctl {name.replace('/', '.')}={value}"
+            setting = f"{name.replace('/', '.')}={value}"
+            return f"user namespaces are turned off. Use --backend docker, or allow them: sudo sysctl {setting}"
     if any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))):
         return (
             "the container around this process forbids user namespaces, mounts or a fresh /proc. Start it with "

@@ -157,7 +157,7 @@ class DockerBackend(Backend):
         """Say that the container stopped."""
         return UnavailableError(
             "the runner's container stopped",
-            "the daemon must run on this machine, not in a virtual one; with Docker Desktop, use the top-level Dockerfile",
+            "the daemon must run on this machine; with Docker Desktop, use the top-level Dockerfile",
         )
 
     async def close(self) -> None:
