@@ -96,7 +96,7 @@ class Planner:
         made = files.generate(self.policy, self._held_items(fold)[0], cuts)
         plan = self._compose(fold, visible, made, Toolset(), cuts, answers, (), will_run=False)
         rules = settings.rules(self.policy, self.policy.rules, self._held_items(fold), ("rules",))
-        return dataclasses.replace(plan, rules=rules)
+        return dataclasses.replace(plan, rules=rules, allow_hosts=self.policy.network.allow)
 
     def score_plan(self, fold: str, output_host_path: str | os.PathLike[str]) -> Plan | None:
         """Return the scorer's plan, if there is a scorer. Its entries show answers, and it has no network."""

@@ -42,14 +42,23 @@ def fetch(url: str, rule: str) -> str | None:
         return normalise(path) if os.path.lexists(path) else None  # a copy would escape the answer rules
     try:
         return _cached_copy(filesystem, path, url)
-    except FileNotFoundError:
-        return None
     except Exception as error:  # each of fsspec's back ends raises its own
+        if _is_missing(error):
+            return None
         parts = urlsplit(url)
+        # A query, or the part before the host, may hold a credential.
+        reason = re.sub(r"\?\S*|(?<=://)[^/\s]*@", "", str(error.__cause__ or error))
         raise SandboxError(
-            f"{rule}: cannot fetch {parts.scheme}://{parts.hostname}{parts.path}: {error}",
+            f"{rule}: cannot fetch {parts.scheme}://{parts.hostname}{parts.path}: {reason}",
             "check the network, and your credentials for that store",
         ) from error
+
+
+def _is_missing(error: Exception) -> bool:
+    """Over HTTP, fsspec also says "not found" when it cannot connect or is refused. That must not pass as optional."""
+    cause = error.__cause__
+    is_other_fault = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
+    return isinstance(error, FileNotFoundError) and not is_other_fault and getattr(cause, "status", 404) in (404, 410)
 
 
 def _cached_copy(filesystem: Any, path: str, url: str) -> str:

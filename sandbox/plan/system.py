@@ -117,8 +117,8 @@ def generated_nodes(*, has_image: bool) -> list[Content | Link]:
     if not has_image:
         files |= {
             "hostname": f"{HOSTNAME}\n",
-            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n",
-            # No name server is there. Naming one makes resolvers that insist on it fail at once.
+            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n",
+            # No name server is there, so a lookup fails at once, but its query is on record.
             "resolv.conf": "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n",
         }
         links = [Link("/etc/mtab", "../proc/self/mounts"), Link("/var/tmp", "../tmp")]  # noqa: S108 - the guest's own

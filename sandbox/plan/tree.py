@@ -7,7 +7,8 @@ folders with the same guest path merge, the later one winning where their names 
 
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sandbox.errors import PolicyError
@@ -58,12 +59,13 @@ def named_source(entry: Entry, spelled: str, cuts: Cuts) -> Source:
 
 
 def compose(
-    sources: Iterable[Source], made: Iterable[Made], disk: Disk, *, will_run: bool
+    sources: Sequence[Source], made: Iterable[Made], disk: Disk, *, will_run: bool
 ) -> tuple[list[Node], list[Absence]]:
     """Return the nodes of a root, parents first, and what was left out of it other than answers."""
     composer = _Composer(disk, will_run)
+    rivals = Counter(guest for guest, _ in {(source.entry.guest_path, source.entry.host_path) for source in sources})
     for source in sorted(sources, key=lambda source: source.entry.guest_path.count("/")):
-        composer.add_source(source)
+        composer.add_source(source, is_alone=rivals[source.entry.guest_path] == 1)
     for item in made:
         composer.add_made(item)
     return composer.build()
@@ -86,8 +88,8 @@ class _Composer:
         self._nodes: list[Node] = []
         self._absent: list[Absence] = []
 
-    def add_source(self, source: Source) -> None:
-        """Place a source. Outer ones must come first."""
+    def add_source(self, source: Source, *, is_alone: bool) -> None:
+        """Place a source, which may or may not be alone at its guest path. Outer ones must come first."""
         entry = source.entry
         check_destination(entry.guest_path, entry.rule)
         kind = self._disk.kind(entry.host_path)
@@ -96,7 +98,7 @@ class _Composer:
             self._leave_out(layer, entry.guest_path, cut)
         elif kind is None:
             self._leave_out(layer, entry.guest_path, Cut(f"{entry.rule} (a link that leads nowhere)"))
-        elif not self._is_shown_already(layer):
+        elif not (is_alone and self._is_shown_already(layer)):
             layers = self._layers.setdefault(entry.guest_path, [])
             layers[:] = [other for other in layers if other.host_path != layer.host_path]
             _check_clash(layers, layer)

@@ -231,6 +231,12 @@ def test_a_template_cannot_be_an_answer(root):
         held_out(root, files={"task.md": {"template": "gold/d{target.id}.py"}}).plan("1")
 
 
+def test_a_rule_in_the_wrong_case_still_holds_where_the_disk_ignores_case(root, monkeypatch):
+    plans, lstat = held_out(root, visible=["gold"], answers=["GOLD/D{held.id}.py"]), os.lstat
+    monkeypatch.setattr(os, "lstat", lambda path: lstat(str(path).replace("GOLD", "gold").replace("D1.py", "d1.py")))
+    assert shown(plans.plan("1")) == OTHERS
+
+
 def test_names_need_not_be_utf8(root):
     name = os.fsdecode(b"caf\xe9")
     write_tree(root, {f"gold/{name}.key": "secret", f"gold/{name}.txt": "fine"})

@@ -99,4 +99,5 @@ def test_a_plan_names_secrets_but_holds_none(root, monkeypatch):
 
 def test_a_view_needs_no_tools_inputs_or_prompt(root):
     view = held_out(root, folds=FOLDS, visible=["gold", "gone", "nope://x"], tools=["gone"], agent=AGENT).view("1")
+    assert planner(root, network={"allow": ["example.org"]}).view("1").allow_hosts == ("example.org",)
     assert view.answers[0].guest_paths == ("/workspace/gold/d1.py",)

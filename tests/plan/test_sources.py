@@ -1,3 +1,6 @@
+import functools
+import http.server
+import importlib.util
 import os
 import threading
 from collections import Counter
@@ -9,7 +12,8 @@ import pytest
 from sandbox.errors import PolicyError, SandboxError
 from sandbox.plan.sources import digest, fingerprint, totals, visible_files
 from tests.plan.roots import held_out, node_at, planner, program, shown
-from tests.support import write_tree
+from tests.store.s3 import BUCKET, serve_s3
+from tests.support import require, write_tree
 
 DOCS = {"docs/a/b.md": "text"}
 
@@ -127,3 +131,30 @@ def test_a_url_is_no_way_round_the_answers(root):
     for url, message in ((f"simplecache::file://{root}/gold", "chained"), ("nope://x", "nope")):
         with pytest.raises(PolicyError, match=message):
             held_out(root, visible=[url]).plan("1")
+
+
+def test_a_folder_on_a_real_object_store(root, tmp_path):
+    require(importlib.util.find_spec("s3fs"), "s3fs is not installed")
+    visible = [{"from": f"s3://{BUCKET}/raw/{{target.id}}/", "to": "in"}]
+    with serve_s3(tmp_path) as bucket:
+        bucket.pipe({f"{BUCKET}/raw/1/a.csv": b"one", f"{BUCKET}/raw/1/sub/b.csv": b"two", f"{BUCKET}/raw/11/c": b""})
+        first = held_out(root, visible=visible).plan("1")
+        assert shown(first) == {"in/a.csv": "one", "in/sub/b.csv": "two"}
+        assert digest(held_out(root, visible=visible).plan("1")) == digest(first)
+        bucket.pipe(f"{BUCKET}/raw/1/a.csv", b"uno")
+        assert shown(held_out(root, visible=visible).plan("1"))["in/a.csv"] == "uno"
+
+
+def test_a_server_that_is_down_is_not_a_missing_optional_file(root, tmp_path, monkeypatch):
+    require(importlib.util.find_spec("aiohttp"), "aiohttp is not installed")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=write_tree(tmp_path, {"1.csv": "one"}))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        visible = [{"from": f"http://127.0.0.1:{server.server_port}/{{target.id}}.csv?key=dummy", "optional": True}]
+        assert shown(held_out(root, visible=visible).plan("1")) == {"1.csv": "one"}
+        assert shown(held_out(root, visible=visible).plan("2")) == {}
+        server.shutdown()
+    with pytest.raises(SandboxError, match="cannot fetch") as caught:
+        held_out(root, visible=visible).plan("1")
+    assert "key=dummy" not in str(caught.value)

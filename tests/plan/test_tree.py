@@ -84,6 +84,8 @@ def test_a_nested_entry_replaces_and_equal_ones_merge(root):
     plan = planner(root, files, visible=visible).plan("1")
     assert shown(plan, "/workspace/all/data") == {"f": ""}
     assert shown(plan, "/workspace/xy") == {"same": "y", "sub/1": "", "sub/2": ""}
+    plan = planner(root, visible=[".", "x", {"from": "y", "to": "x"}]).plan("1")
+    assert shown(plan, "/workspace/x") == {"same": "y", "sub/1": "", "sub/2": ""}
 
 
 @pytest.mark.parametrize(
