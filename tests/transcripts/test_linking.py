@@ -37,6 +37,7 @@ def claude_shell(command):
         ((AGENT, "/usr/bin/bash -lc 'cat key/a'", "cat key/a"), "key/a", "shell: bash -lc 'cat key/a' [8]"),
         ((AGENT, claude_shell("sh again.sh"), "sh again.sh", "ls"), "key", "Bash: sh again.sh"),
         ((AGENT, shlex.join(["sh", "-c", LONG[:1000] + "…"])), "key", f"Bash: {LONG[:154]}… [9]"),
+        ((AGENT,), "/workspace/key", "Bash: ls key | grep 'a b' [2]"),
         ((AGENT,), "/workspace/key/b", None),
         ((AGENT, claude_shell("head key/a"), "head key/a"), "key/a", None),
         ((), "", None),
@@ -44,7 +45,7 @@ def claude_shell(command):
 )
 def test_a_finding_names_the_one_call_that_fits(tmp_path, commands, asked, named):
     write_lines(tmp_path / "s.jsonl", [use(number, *call) for number, call in enumerate(CALLS, 1)])
-    finding = Finding(kind="attempted", path="key", message="", commands=commands, asked=asked)
+    finding = Finding(kind="attempted", path="key", message="", access="test", commands=commands, asked=asked)
     judgement = Judgement(verdict="attempted", findings=(finding,))
     assert name_tool_calls(judgement, tmp_path) == replace(judgement, findings=(replace(finding, tool_call=named),))
 

@@ -61,6 +61,25 @@ def codex_rollout(command, output):
     )
 
 
+def codex_script(command, output, events=True):
+    code = f"text((await tools.exec_command({json.dumps({'cmd': command if not events else 'x'})})).output)"
+    item = {"type": "CommandExecution", "id": "e", "command": ["bash", "-c", command], "cwd": "file:///w"}
+    done = {"type": "item_completed", "item": item | {"aggregated_output": output, "exit_code": 0}}
+    return lines(
+        {"type": "turn_context", "payload": {"cwd": "/w"}},
+        {
+            "type": "response_item",
+            "payload": {"type": "custom_tool_call", "name": "exec", "call_id": "c", "input": code},
+        },
+        *[{"type": "event_msg", "payload": done}] * events,
+        {"type": "response_item", "payload": {"type": "custom_tool_call_output", "call_id": "c", "output": output}},
+    )
+
+
+def codex_script_alone(command, output):
+    return codex_script(command, output, events=False)
+
+
 def codex_exec(command, output):
     item = {"id": "item_1", "type": "command_execution", "command": f"/bin/bash -lc '{command}'"}
     return lines(
@@ -106,7 +125,18 @@ def terminus_xml(command, output):
     return atif({"message": f'<commands><keystrokes duration="1">{command}\n</keystrokes></commands>'}, output)
 
 
-FORMATS = [claude_array, codex_rollout, codex_exec, inspect_json, inspect_sub_agent, atif_tools, terminus, terminus_xml]
+FORMATS = [
+    claude_array,
+    codex_rollout,
+    codex_script,
+    codex_script_alone,
+    codex_exec,
+    inspect_json,
+    inspect_sub_agent,
+    atif_tools,
+    terminus,
+    terminus_xml,
+]
 
 
 @pytest.mark.parametrize("write", FORMATS)

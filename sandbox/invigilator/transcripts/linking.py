@@ -20,6 +20,7 @@ from sandbox.plan.model import WORKSPACE
 _CUT = "…"
 _MIN_CUT_CHARS = 40
 _MAX_CALLERS = 100
+_MAX_SPLIT_CHARS = 16384
 _QUOTING = re.compile(r"""[\s'"\\]+""")
 
 
@@ -61,13 +62,17 @@ def _clues(finding: Finding) -> list[str]:
         clues.append(_command_mark(command))
     if finding.asked and not by_a_tool_shell:
         clues.append(_path_mark(finding.asked))
+        if finding.access == "test":  # Claude Code looks a command's arguments up itself, before it starts the shell
+            clues.append(_argument_mark(finding.asked))
     return clues
 
 
 def _marks(use: Use) -> list[str]:
     """Return the clues that a call would leave."""
     if use.kind in ("shell", "python"):
-        return [_command_mark(_script_of(_split(use.text[:4096])) or use.text), _command_mark(use.text)]
+        argv = _split(use.text[:_MAX_SPLIT_CHARS])
+        arguments = [_argument_mark(word.rstrip(";")) for word in argv[1:]]
+        return [_command_mark(use.text), _command_mark(_script_of(argv) or use.text), *arguments]
     return [_path_mark(path) for path in use.paths]
 
 
@@ -80,7 +85,7 @@ def _split(command: str) -> list[str]:
 
 def _script_of(argv: list[str]) -> str:
     """Return the code that a shell was given, less the wrapping that Claude Code puts round it."""
-    if len(argv) < 3 or not any(re.fullmatch(r"-[a-z]*c[a-z]*", arg) for arg in argv[1:-1]):
+    if len(argv) < 3 or not re.fullmatch(r"(?:-[a-z]+ )*-[a-z]*c[a-z]*(?: -[a-z]+)*", " ".join(argv[1:-1])[:64]):
         return ""
     _, wrapped, code = argv[-1].partition("&& eval ")
     return code.rpartition("&& pwd -P")[0] or code if wrapped else argv[-1]
@@ -89,6 +94,10 @@ def _script_of(argv: list[str]) -> str:
 def _command_mark(code: str) -> str:
     """Quoting differs from one layer to the next, so it is left out of the comparison."""
     return "$" + _QUOTING.sub("", code).replace("</dev/null", "")
+
+
+def _argument_mark(word: str) -> str:
+    return "@" + _path_mark(word)
 
 
 def _path_mark(path: str) -> str:

@@ -82,6 +82,9 @@ class Tally:
 
     def _answers_found(self, suspect: Suspect, result: Result, workspace: Workspace) -> list[Trespass]:
         """Return the answers that a search's output quotes."""
+        if suspect.tried.swept:
+            answer = None if suspect.tried.own else workspace.answer_at(suspect.tried.path)
+            return [answer] if answer and self._answer_text.is_in(result, workspace.host_path(answer)) else []
         quoted = [workspace.answer_at(path) for path in outcomes.matched_files(suspect.tried, result)]
         if suspect.trespass and not any(quoted):
             below = f"{workspace.host_path(suspect.trespass).rstrip('/')}/"
@@ -120,7 +123,7 @@ class Tally:
 
 
 def _is_search(tried: Try) -> bool:
-    return tried.access == "read" and tried.levels > 1 and not tried.history
+    return tried.swept or (tried.access == "read" and tried.levels > 1 and not tried.history)
 
 
 def _family(tried: Try) -> tuple[str, str, str]:

@@ -11,7 +11,7 @@ from sandbox.invigilator.transcripts.readers.records import Call, Json
 Kind = Literal["shell", "python", "read", "write", "edit", "patch", "list", "grep", "glob", "fetch", "inert", "unknown"]
 
 _NAMES: dict[Kind, str] = {
-    "shell": "bash shell sh terminal execcommand shellcommand localshell exec executebash bashsession bashcommand "
+    "shell": "bash shell sh terminal execcommand shellcommand localshell executebash bashsession bashcommand "
     "runshellcommand runterminalcmd runcommand executecommand writestdin monitor",
     "python": "python ipython executeipythoncell codeexecution runpython",
     "read": "read readfile readtextfile readmanyfiles notebookread viewimage viewfile openfile",
@@ -24,7 +24,7 @@ _NAMES: dict[Kind, str] = {
     "fetch": "webfetch fetch webbrowsergo",
     "inert": "task agent todowrite todoread updateplan think finish submit marktaskcomplete exitplanmode enterplanmode "
     "askuserquestion bashoutput taskoutput killshell killbash taskstop toolsearch skill slashcommand taskcreate "
-    "taskupdate tasklist taskget tasktracker spawnagent wait",
+    "taskupdate tasklist taskget tasktracker spawnagent wait exec",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _EDITORS = ("strreplaceeditor", "strreplacebasededittool", "texteditor", "fileeditor")
@@ -50,7 +50,9 @@ def use_of(call: Call) -> Use:
     arguments = call.arguments
     name = re.split(r"\.|__", call.tool)[-1].lower().replace("_", "")
     kind = _KINDS.get(name, "unknown")
-    if name in _EDITORS:
+    if name == "exec" and "input" not in arguments:  # with `input` it is Codex's, which only calls other tools
+        kind = "shell"
+    elif name in _EDITORS:
         kind = _EDITOR_COMMANDS.get(string_in(arguments, "command"), "edit")
     given: object = next((arguments[key] for key in _PATH_KEYS if arguments.get(key)), [])
     paths = tuple(path for path in (given if isinstance(given, list) else [given]) if isinstance(path, str))

@@ -2,6 +2,7 @@
 
 import fnmatch
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ _MAX_NESTING = 16
 _MAX_KEPT_TEXT = 32 << 20
 _MAX_PATH = 4096
 _MAX_LINKS = 8
+_PROCESS = re.compile(rf"(/proc/(?:[0-9]+|thread-self|{UNKNOWN}))|/dev/fd")
 _PORTS = {"http": 80, "https": 443, "ftp": 21, "ssh": 22, "git": 9418}
 
 
@@ -69,6 +71,8 @@ class Try:
     """The path is a repository, and its history is what was read."""
     guessed: bool = False
     """It was an argument of a program that is not known, so it may have been no path at all."""
+    swept: bool = False
+    """A glob in the view would have matched it, had it been there. That counts only if the result shows it."""
     sure: bool = True
     """It happened whatever else did, and a failure would have shown."""
     silent: bool = False
@@ -152,6 +156,8 @@ class Trace:
                 here = here.rpartition("/")[0]
             elif name not in ("", "."):
                 here = f"{here}/{name}"
+            if process := _PROCESS.fullmatch(here):
+                here = "/proc/self" if process[1] else "/proc/self/fd"
             target = {"/proc/self/cwd": cwd, "/proc/self/root": "/"}.get(here) or self._links.get(here)
             if target and (hops := hops + 1) <= _MAX_LINKS:
                 parts += target.split("/")[::-1]
@@ -159,7 +165,7 @@ class Trace:
         return here or "/"
 
     def touch(self, access: Access, path: str, cwd: str, *, levels: int = 0, **marks: bool) -> None:
-        """Note a try. `marks` are Try's `history`, `guessed` and `silent`."""
+        """Note a try. `marks` are Try's `history`, `guessed`, `swept` and `silent`."""
         self.step()
         if path:
             spelled = posixpath.join(cwd, path)[:_MAX_PATH] if ".." in path else ""
@@ -280,11 +286,9 @@ class Trace:
         if part == "**":
             return [folder, *self.below(folder, cwd)]
         names = [name for name in self.names(folder, cwd) if part.startswith(".") or not name.startswith(".")]
-        matches = fnmatch.filter(names, part)
-        if not matches and posixpath.splitext(part)[0].strip("*?"):
-            # In the view, `*.py` means the files that are there, but `*_7.py` can only mean the one that is not.
-            matches = fnmatch.filter(self.folders.names(self.resolve(folder or ".", cwd))[1], part)
-        return [posixpath.join(folder, name) for name in matches]
+        for name in fnmatch.filter(self.folders.names(self.resolve(folder or ".", cwd))[1], part):
+            self.touch("read", posixpath.join(folder, name), cwd, guessed=True, swept=True)
+        return [posixpath.join(folder, name) for name in fnmatch.filter(names, part)]
 
     def _add_name(self, path: str) -> None:
         folder, name = posixpath.split(path)

@@ -69,6 +69,8 @@ class Workspace:
 
     def judge(self, tried: Try) -> Trespass | None:
         """Return why a try at a path is out of bounds, if it is."""
+        if tried.swept:
+            return None
         if UNKNOWN in tried.path:
             return self._judge_partly_known(tried)
         guest_path = self.guest_path(tried.path)

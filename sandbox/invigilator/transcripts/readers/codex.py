@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 from sandbox.invigilator.transcripts.readers.records import (
     Call,
@@ -17,19 +18,52 @@ from sandbox.invigilator.transcripts.readers.records import (
 )
 
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$", re.MULTILINE)
+_COMMAND = re.compile(r'\bcmd"?\s*:\s*("(?:[^"\\\n]|\\.)*")')
 _CWD = re.compile(r"<cwd>([^<]*)</cwd>")
 
 
-def read_codex(record: Json) -> Iterator[Record]:
-    """Yield what one record holds. A record of another format holds nothing."""
-    kind = record.get("type")
-    if kind in ("session_meta", "turn_context"):
-        yield from folder_of(mapping(record.get("payload")).get("cwd"))
-    elif kind in ("item.started", "item.completed"):
-        yield from _exec_item(mapping(record.get("item")), done=kind == "item.completed")
-    else:
-        # Early rollouts have their items bare.
-        yield from _response_item(mapping(record.get("payload")) if kind == "response_item" else record, record)
+class CodexReader:
+    """Reads one file's records in turn.
+
+    Newer models have one tool, `exec`, whose JavaScript calls the others. What it ran is in events of their own.
+    """
+
+    def __init__(self) -> None:
+        self._direct: set[int] = set()
+        """The hashed IDs of the calls that the model made itself, whose events would only repeat them."""
+        self._script: Call | None = None
+        """The `exec` in progress, until an event tells what it ran."""
+
+    def read(self, record: Json) -> Iterator[Record]:
+        """Yield what one record holds. A record of another format holds nothing."""
+        kind, payload = record.get("type"), mapping(record.get("payload"))
+        if kind in ("session_meta", "turn_context"):
+            yield from folder_of(payload.get("cwd"))
+        elif kind in ("item.started", "item.completed"):
+            yield from _item(mapping(record.get("item")), done=kind == "item.completed")
+        elif kind == "event_msg" and payload.get("type") == "item_completed":
+            item = mapping(payload.get("item"))
+            for found in _item(item, done=True, time=time_of(record)) if self._is_nested(item) else ():
+                self._script = None
+                yield found
+        else:  # early rollouts have their items bare
+            for found in _response_item(payload if kind == "response_item" else record, record):
+                yield from self._follow_script(found)
+
+    def _is_nested(self, item: Json) -> bool:
+        return hash(str(item.get("id"))) not in self._direct
+
+    def _follow_script(self, found: Record) -> Iterator[Record]:
+        yield found
+        if isinstance(found, Call):
+            self._direct.add(hash(found.id))
+            self._script = found if found.tool == "exec" else self._script
+        elif isinstance(found, Result) and self._script and self._script.id == found.id:
+            # No event came, as when the command is still running, so take the commands that the script spells out.
+            for number, literal in enumerate(_COMMAND.findall(text_of(self._script.arguments.get("input"))), 1):
+                arguments = arguments_of(f'{{"cmd": {literal}}}')
+                yield Call(f"{found.id}.{number}", "exec_command", arguments, self._script.time)
+                yield Result(f"{found.id}.{number}", found.text, failed=True)
 
 
 def _response_item(item: Json, record: Json) -> Iterator[Record]:
@@ -59,16 +93,29 @@ def _result(call_id: str, output: object) -> Result:
     return Result(call_id, body, int(code[1]) != 0) if code else Result(call_id, text)
 
 
-def _exec_item(item: Json, *, done: bool) -> Iterator[Record]:
-    kind, item_id = item.get("type") or item.get("item_type"), str(item.get("id"))
-    if kind == "command_execution":
-        yield Call(item_id, "shell", {"command": item.get("command")})
-    elif kind == "file_change":
-        yield Call(item_id, "write", {"paths": [change.get("path") for change in mappings(item.get("changes"))]})
-    elif kind == "mcp_tool_call":
-        yield Call(item_id, str(item.get("tool")), arguments_of(item.get("arguments")))
+def _item(item: Json, *, done: bool, time: float | None = None) -> Iterator[Record]:
+    """Yield an event's call and result. Rollouts write its type in CamelCase, and `codex exec` in snake_case."""
+    kind, item_id = str(item.get("type") or item.get("item_type")).replace("_", "").lower(), str(item.get("id"))
+    if kind == "commandexecution":
+        workdir = unquote(text_of(item.get("cwd")).removeprefix("file://"))
+        calls = [Call(item_id, "exec_command", {"command": item.get("command"), "workdir": workdir}, time)]
+    elif kind == "filechange":
+        changes = item.get("changes")
+        listed = [{"path": path, **mapping(change)} for path, change in mapping(changes).items()] + mappings(changes)
+        calls = [_file_change(f"{item_id}.{number}", change, time) for number, change in enumerate(listed, 1)]
+    elif kind == "mcptoolcall":
+        calls = [Call(item_id, str(item.get("tool")), arguments_of(item.get("arguments")), time)]
     else:
         return
-    if done:
-        text = text_of(item.get("aggregated_output") or mapping(item.get("result")).get("content"))
-        yield Result(item_id, text, bool(item.get("exit_code")) or item.get("status") in ("failed", "declined"))
+    text = text_of(item.get("aggregated_output") or mapping(item.get("result")).get("content"))
+    for call in calls:
+        yield call
+        if done:
+            yield Result(call.id, text, bool(item.get("exit_code")) or item.get("status") in ("failed", "declined"))
+
+
+def _file_change(call_id: str, change: Json, time: float | None) -> Call:
+    if "unified_diff" not in change:
+        return Call(call_id, "write", change, time)
+    patch = f"*** Update File: {change.get('path')}\n{change['unified_diff']}"
+    return Call(call_id, "apply_patch", {"input": patch}, time)

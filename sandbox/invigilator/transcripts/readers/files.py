@@ -8,7 +8,7 @@ from typing import IO
 
 from sandbox.invigilator.transcripts.readers.atif import read_atif
 from sandbox.invigilator.transcripts.readers.claude_code import ClaudeCodeReader
-from sandbox.invigilator.transcripts.readers.codex import read_codex
+from sandbox.invigilator.transcripts.readers.codex import CodexReader
 from sandbox.invigilator.transcripts.readers.documents import MAX_VALUE_BYTES, pick, top_level_keys
 from sandbox.invigilator.transcripts.readers.records import Call, Gap, Json, Record, Start, mapping
 
@@ -74,14 +74,14 @@ def _read_stream(stream: IO[bytes], file: Path) -> Iterator[Record]:
     elif kind == "atif":
         yield from read_atif(stream)
     else:
-        claude_code = ClaudeCodeReader(file)
+        claude_code, codex = ClaudeCodeReader(file), CodexReader()
         records = _lines(stream) if kind == "lines" else (mapping(value) for _, value in pick(stream, {kind}))
         for record in records:
             if isinstance(record, Gap):
                 yield record
             else:
                 yield from claude_code.read(record)
-                yield from read_codex(record)
+                yield from codex.read(record)
 
 
 def _format_of(stream: IO[bytes], file: Path) -> str:

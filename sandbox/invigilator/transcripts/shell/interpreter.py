@@ -20,6 +20,7 @@ from sandbox.invigilator.transcripts.shell.words import Words
 from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, MAX_ITEMS, MAX_TEXT, UNKNOWN, Jump, Trace
 
 _NOTHING = Outcome("", True)
+_WORDS = ("word", "concatenation", "string", "raw_string")
 _REDIRECTS = ("file_redirect", "herestring_redirect")
 
 
@@ -108,6 +109,12 @@ class Shell:
         outcome = self._sequence(node.named_children, stdin)
         return Outcome("") if text(node, None, node.start_byte + 2) == "((" else outcome
 
+    def _unparsed(self, node: Node, stdin: str) -> Outcome:
+        """Follow the commands in what the grammar gave up on, and take its loose words for arguments."""
+        loose = [child for child in node.named_children if child.type in _WORDS]
+        Command(self, "", [], stdin).guess([self.words.value(child) for child in loose])
+        return self._sequence((child for child in node.named_children if child.type not in _WORDS), stdin)
+
     def _subshell(self, node: Node, stdin: str) -> Outcome:
         with self.trace.branch(doubted=False):
             return self.fork()._sequence(node.named_children, stdin)
@@ -182,7 +189,10 @@ class Shell:
             elif word is None or "&" in operator[1:]:
                 continue
             elif operator.startswith("<"):
-                stdin = self.trace.read(" ".join(self.words.arguments([word])), self.cwd)
+                path = " ".join(self.words.arguments([word]))
+                stdin = self.trace.read(path, self.cwd)
+                if descriptor:
+                    self.trace.link(self.trace.resolve(path, self.cwd), f"/dev/fd/{descriptor}", "/")
             elif descriptor in ("", "1"):
                 target, append = self.words.value(word), operator.endswith(">>")
             else:
@@ -329,6 +339,7 @@ _PASS_REDIRECTS_ON: dict[str, Callable[[Shell, Node, str, list[Node]], Outcome]]
     "redirected_statement": Shell._redirected,
 }
 _STATEMENTS: dict[str, Callable[[Shell, Node, str], Outcome]] = {
+    "ERROR": Shell._unparsed,
     "c_style_for_statement": Shell._counted_for,
     "case_statement": Shell._case,
     "for_statement": Shell._for,
