@@ -16,6 +16,7 @@ from sandbox.leaks.model import NotScanned
 from sandbox.plan.paths import join, shorten
 from sandbox.plan.planner import Holding, Planner
 from sandbox.policy.items import held_groups
+from sandbox.policy.templates import scopes
 
 _TINY_BYTES = 8
 _CHANCE_TWIN_BYTES = 128
@@ -67,14 +68,19 @@ class Catalogue:
         for fold in planner.fold_ids if planner.items else ():
             self.stated[self.group_of(fold)] += planner.stated(fold)
 
-        self.tokens = {item: tuple(token.strip() for token in held.tokens) for item, held in holdings.items()}
-        self.token_items: dict[str, list[str]] = defaultdict(list)
+        self.common_tokens = [text.strip() for text in planner.policy.leaks.tokens if text.strip() and not scopes(text)]
+        """Those with no placeholder, such as a canary. They belong to no item."""
+        self.tokens = {
+            item: tuple(token for token in map(str.strip, held.tokens) if token not in self.common_tokens)
+            for item, held in holdings.items()
+        }
+        self.token_items: dict[str, list[str | None]] = {token: [None] for token in self.common_tokens}
         self.token_items_in_any_case: dict[str, set[str]] = defaultdict(set)
         for item, tokens in self.tokens.items():
             for token in tokens:
                 self.token_items_in_any_case[token.casefold()].add(item)
                 if self._is_ever_held(item):
-                    self.token_items[token].append(item)
+                    self.token_items.setdefault(token, []).append(item)
         self.pointers = self._pointers(holdings)
         """The ways to spell an answer's path, each with its host path and its items."""
         self.needles = list(dict.fromkeys([*self.token_items, *self.pointers]))

@@ -1,6 +1,8 @@
 """What is inside a file: the members of archives, databases and repositories. Names decide nothing."""
 
+import errno
 import io
+import itertools
 import os
 import re
 import shutil
@@ -8,9 +10,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, cast
 
-from sandbox.leaks.compression import CHUNK_BYTES, Chunks, UnreadableError
+from sandbox.leaks.compression import CHUNK_BYTES, Chunks, UnreadableError, compression_of
 from sandbox.leaks.git_packs import pack_objects
 from sandbox.leaks.python_objects import compiled_constants, is_compiled, pickled_values
 
@@ -19,6 +21,7 @@ Member = tuple[str, Chunks]
 Opener = Callable[[IO[bytes]], Iterator[Member]]
 
 _MAX_LOADED_BYTES = 64 << 20
+_ZIP_TAIL_BYTES = 1 << 17  # a zip whose closing record lies further from its end does not open
 _GIT_LOOSE_HEADER = re.compile(rb"(?:blob|tree|commit|tag) \d+\0")
 _CLOSED_FORMATS = {
     b"7z\xbc\xaf\x27\x1c": "7-Zip",
@@ -116,8 +119,11 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
     with seekable(file) as source, _damage("zip archive"), zipfile.ZipFile(source) as archive:
         members = archive.infolist()
         names = [os.fsencode(member.filename) + b" " + member.comment for member in members]
-        yield "zip listing", _whole(b"\n".join([*names, archive.comment]))
+        yield "zip listing", _whole(b"\n".join(names))
         yield from ((f"zip member {member.filename}", content(member)) for member in members)
+        source.seek(max(source.seek(0, 2) - _ZIP_TAIL_BYTES, 0))
+        if trailer := source.read().rpartition(b"PK\x05\x06")[2][18:]:
+            yield "end of the zip", _whole(trailer)
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[Member]:
@@ -129,13 +135,17 @@ def _tar_members(file: IO[bytes]) -> Iterator[Member]:
                 yield from chunks_of(opened)
 
     names = []
-    # `ignore_zeros` reads on past the end marker, into an archive that was appended.
-    with _damage("tar archive"), tarfile.open(fileobj=file, mode="r|", ignore_zeros=True) as archive:
-        for member in archive:
+    with _damage("tar archive"), tarfile.open(fileobj=file, mode="r|") as archive:
+        while member := archive.next():
             names.append(f"{member.name} {member.linkname}")
             if member.isreg():
                 yield f"tar member {member.name}", content(member)
-    yield "tar listing", _whole("\n".join(names))
+            archive.members.clear()  # type: ignore[attr-defined] # or it keeps every header
+        yield "tar listing", _whole("\n".join(names))
+        # Another archive may have been appended, or a damaged header may have ended this one early.
+        rest = chunks_of(cast(IO[bytes], archive.fileobj))
+        if start := next(filter(None, (chunk.lstrip(b"\0") for chunk in rest)), b""):
+            yield "after the tar", itertools.chain([start], rest)
 
 
 def _pack_members(file: IO[bytes]) -> Iterator[Member]:
@@ -161,13 +171,11 @@ def _loaded(label: str, extract: Callable[[bytes], bytes], file: IO[bytes]) -> I
 def _sqlite_members(file: IO[bytes]) -> Iterator[Member]:
     import sqlite3
 
-    def rows(table: str) -> Chunks:
+    def rows(table: str) -> Iterator[list[bytes]]:
         quoted = table.replace('"', '""')
         with _damage("SQLite table"):
-            cursor = database.execute(f'SELECT * FROM "{quoted}"')  # noqa: S608 - a name cannot be a parameter
-            for row in cursor:
-                cells = (cell if isinstance(cell, bytes) else str(cell).encode() for cell in row if cell is not None)
-                yield b"\t".join(cells) + b"\n"
+            for row in database.execute(f'SELECT * FROM "{quoted}"'):  # noqa: S608 - a name cannot be a parameter
+                yield [cell if isinstance(cell, bytes) else str(cell).encode() for cell in row if cell is not None]
 
     # SQLite wants a name. A copy also keeps it from writing a journal beside the user's file.
     with tempfile.NamedTemporaryFile() as copy, _damage("SQLite database"):
@@ -178,7 +186,15 @@ def _sqlite_members(file: IO[bytes]) -> Iterator[Member]:
             # Views and virtual tables have no page of their own, and reading one would run its author's SQL.
             tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0").fetchall()
             database.text_factory = bytes
-            yield from ((f"SQLite table {table}", rows(table)) for (table,) in tables)
+            for (table,) in tables:
+                label = f"SQLite table {table}"
+                yield label, (b"\t".join(row) + b"\n" for row in rows(table))
+                for number, row in enumerate(rows(table), 1):
+                    yield from ((f"{label}, row {number}", _whole(cell)) for cell in row if _is_packed(cell))
+
+
+def _is_packed(cell: bytes) -> bool:
+    return len(cell) > 16 and bool(compression_of(cell) or archive_opener(cell) or value_opener(cell))
 
 
 @contextmanager
@@ -189,4 +205,6 @@ def _damage(what: str) -> Iterator[None]:
     except UnreadableError:
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # the host's fault, such as a full /tmp, which must not be cached as the content's
         raise UnreadableError(f"unreadable {what}: {error}") from error

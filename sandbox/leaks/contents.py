@@ -45,8 +45,7 @@ class Contents:
                     sightings = self._matcher.scan(file)
                 if self._digests.of(host_path) != digest:
                     return msgspec.structs.replace(sightings, unread=("it changed while it was being scanned",))
-                if not sightings.unread:  # the cause may pass, as a full /tmp does
-                    self._store.put(digest, sightings)
+                self._store.put(digest, sightings)
             return self._with_copies(sightings, self._copies(host_path, digest))
         except OSError as error:
             return Sightings(unread=(f"it cannot be read: {error.strerror}",))

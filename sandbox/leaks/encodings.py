@@ -6,6 +6,7 @@ A reading keeps the block's line numbers, so a line end that it uncovers is give
 import base64
 import binascii
 import html
+import itertools
 import re
 import string
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sandbox.leaks.compression import compression_of, embedded_streams
 from sandbox.leaks.words import Words
@@ -34,13 +36,13 @@ _BASE64_ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_ALPHABET))
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _WRAPPED_RUN = re.compile(
-    rb"[\w+/-]+(?:[ \t\"',\\]{0,4}[\r\n]{1,2}[ \t#>*]{0,40}(?:b?[\"'])?[\w+/-]+(?![^\r\n\"'=<]))*"
+    rb"[\w+/-]+(?:[ \t\"',\\]{0,4}[\r\n]{1,2}[ \t#>*]{0,40}(?:b?[\"'])?[\w+/-]++(?![^\r\n\"'=<]))*+"
 )
 _HEX = re.compile(rb"(?:0x)?([0-9a-fA-F]+)")
 _BASE32 = re.compile(rb"[A-Z2-7]{16,}")
-_HEX_DUMP = re.compile(rb"(?:^[0-9a-f]{6,8}:? +(?:[0-9a-f]{2,4} {1,2}){0,15}[0-9a-f]{2,4}\b.*\n?){2,}", re.MULTILINE)
+_HEX_DUMP = re.compile(rb"(?:^[0-9a-f]{6,8}:? +(?:[0-9a-f]{2,4} {1,2}){0,15}[0-9a-f]{2,4}\b.*\n?){2,}+", re.MULTILINE)
 _HEX_DUMP_LINE = re.compile(rb"^\w+(?:: ((?:\w{2,4} )+)| +((?:\w\w {0,2}){1,16}))", re.MULTILINE)
-_HEX_LIST = re.compile(rb"\b(?:(?:0x)?[0-9a-fA-F]{2}\b[\s,:]{0,12}){8,}")
+_HEX_LIST = re.compile(rb"\b(?:(?:0x)?[0-9a-fA-F]{2}\b[\s,:]{0,12}){8,}+")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _READABLE_STRETCH = re.compile(rb"[\t-\r -~]{24}")
 
@@ -124,7 +126,7 @@ class Payload(NamedTuple):
 
 def payloads(words: Words) -> Iterator[Payload]:
     """Decode the runs in a text, keeping whatever looks like text or like a file."""
-    for offset, encoding, data, aligned in (*_dumps(words), *_runs(words)):
+    for offset, encoding, data, aligned in itertools.chain(_dumps(words), _runs(words)):
         if _is_text(data):
             yield Payload(offset, encoding, data, is_text=True)
         elif (aligned and len(data) >= 96) or _holds_something(data):
@@ -190,14 +192,20 @@ def _suspects(words: Words) -> list[int]:
 
 def _dumps(words: Words) -> Iterator[tuple[int, str, bytes, bool]]:
     """Decode hex that is split into bytes, as xxd, hexdump, od and C arrays have it."""
-    lengths = words.lengths.astype(np.uint8).tobytes()
-    if b"\2" * 8 not in lengths and b"\4" * 8 not in lengths:
+    lengths = words.lengths.astype(np.uint8)
+    if not (_eight_in_a_row(lengths == 2) or _eight_in_a_row(lengths == 4)):
         return
     for dump in _HEX_DUMP.finditer(words.text):
         digits = b"".join(grouped or single for grouped, single in _HEX_DUMP_LINE.findall(dump[0]))
         yield from _unhex(dump.start(), digits.replace(b" ", b""))
     for listed in _HEX_LIST.finditer(words.text):
         yield from _unhex(listed.start(), listed[0].replace(b"0x", b"").translate(None, b" \t\r\n\f\v,:"))
+
+
+def _eight_in_a_row(marks: NDArray[np.bool_]) -> bool:
+    for step in (1, 2, 4):
+        marks = marks[:-step] & marks[step:]
+    return bool(marks.any())
 
 
 def _unhex(offset: int, digits: bytes) -> Iterator[tuple[int, str, bytes, bool]]:

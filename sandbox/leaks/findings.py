@@ -11,9 +11,9 @@ from sandbox.leaks.model import FoldLeaks, Kind, Leak, NotScanned
 from sandbox.leaks.needles import find_needle
 from sandbox.leaks.sightings import Mention, Sighting
 from sandbox.plan.model import WORKSPACE, Plan
-from sandbox.plan.paths import join, shorten
+from sandbox.plan.paths import join, nearest, shorten
 from sandbox.plan.planner import Planner
-from sandbox.policy.templates import scopes
+from sandbox.policy.templates import expand, scopes
 
 _WARNINGS = ("token_case", "token_common", "answer_path")
 _NEAR_COPY_SHARE = 0.8
@@ -28,7 +28,15 @@ class FoldJudge:
         self._items = planner.items
         self._plan = plan
         self._stated = planner.stated(plan.fold)
-        self._allowances = Allowances(policy, [planner.items[item] for item in plan.held])
+        held = [planner.items[item] for item in plan.held]
+        self._allowances = Allowances(policy, held)
+        # A rule that says {target.*} holds out nothing of a group-mate's, though the catalogue has that too.
+        self._answer_paths = {answer.host_path for answer in plan.answers}
+        self._tokens = {
+            token.strip()
+            for index, text in enumerate(policy.leaks.tokens)
+            for token in expand(text, held[0] if held else {}, held, where=policy.where("leaks", "tokens", index))
+        }
         self._input_rules = {
             policy.where("visible", index) for index, visible in enumerate(policy.visible) if scopes(visible.from_)
         }
@@ -55,6 +63,8 @@ class FoldJudge:
 
     def _answer(self, origin: Origin, sighting: Sighting) -> Leak | None:
         answer = self._catalogue.answers[sighting.answer]
+        if nearest(answer.host_path, self._answer_paths) is None:
+            return None
         is_whole = sighting.is_exact or sighting.share >= _NEAR_COPY_SHARE
         if not is_whole and sighting.in_first_line and re.search(r"\.[ct]sv(\.\w+)?$", origin.path, re.IGNORECASE):
             return None  # code that reads a table has to spell out its header
@@ -68,9 +78,9 @@ class FoldJudge:
 
     def _mention(self, origin: Origin, mention: Mention) -> Leak | None:
         needle = self._catalogue.needles[mention.needle]
-        item = next((item for item in self._catalogue.token_items.get(needle, ()) if item in self._plan.held), None)
-        if item is None:
-            return self._pointer(origin, needle, mention)
+        if needle not in self._tokens:
+            return self._pointer(origin, needle, mention) if needle in self._catalogue.pointers else None
+        item = next((item for item in self._catalogue.token_items[needle] if item in self._plan.held), None)
         if self._allowances.cover(origin, needle) or (_is_written_by_policy(origin) and self._is_stated(needle)):
             return None
         kept = len(self._catalogue.token_items_in_any_case[needle.casefold()].difference(self._plan.held))
@@ -86,7 +96,9 @@ class FoldJudge:
     def _pointer(self, origin: Origin, needle: str, mention: Mention) -> Leak | None:
         host_path, items = self._catalogue.pointers[needle]
         shown = (answer for answer in self._plan.answers if answer.held_records is not None)
-        if not mention.same_case or any(join(WORKSPACE, needle) in answer.guest_paths for answer in shown):
+        if not mention.same_case or nearest(host_path, self._answer_paths) is None:
+            return None
+        if any(join(WORKSPACE, needle) in answer.guest_paths for answer in shown):
             return None  # that is where the fold has the filtered file
         item = next((item for item in items if item in self._plan.held), None)
         matched = f"the path of {shorten(host_path, self._plan.project)}"
@@ -99,7 +111,7 @@ class FoldJudge:
             kind=kind,
             path=origin.path,
             guest_path=origin.guest_path,
-            location=f"record {origin.record}" if origin.record else location,
+            location=_record_location(origin.record) if origin.kind == "record" else location,
             matched=matched,
             fix=self._fix(kind, origin, token),
             item=item,
@@ -126,6 +138,10 @@ class FoldJudge:
             return f"this is the fold's own input: if the task needs it, {allow}; or else hide it"
         hidden = escape_glob(shorten(origin.host_path, self._plan.project))
         return f"add {_yaml(hidden)} to hide, or {allow}"
+
+
+def _record_location(record: str | None) -> str:
+    return f"record {record}" if record else "a stub or the header"
 
 
 def _is_written_by_policy(origin: Origin) -> bool:

@@ -48,7 +48,7 @@ class PhraseIndex:
         self.is_own = ~(is_weak | phrases["weak"][order])
         self.totals = np.bincount(self.forms, minlength=len(owners))
         self.own_totals = np.bincount(self.forms[self.is_own], minlength=len(owners))
-        self._sieve = Sieve(self.hashes, phrases["anchor"][order])
+        self._sieve, self._anchors = Sieve(self.hashes), Sieve(phrases["anchor"][order])
 
     def find(self, words: Words) -> tuple[Indices, Indices]:
         """Return the place of each match in the words, and the entry that it matches."""
@@ -59,12 +59,14 @@ class PhraseIndex:
         passed = passed[np.argsort(hashes[passed])]  # searching in order spares the processor's cache
         places, hashes = places[passed], hashes[passed]
         firsts = np.searchsorted(self.hashes, hashes)
+        known = self.hashes.take(firsts, mode="clip") == hashes
+        places, hashes, firsts = places[known], hashes[known], firsts[known]
         counts = np.searchsorted(self.hashes, hashes, "right") - firsts
         entries = np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
         return np.repeat(places, counts), entries
 
     def _candidates(self, words: Words) -> Iterator[tuple[Indices, Hashes]]:
-        anchored = self._sieve.places(words.shingles)
+        anchored = self._anchors.places(words.shingles)
         yield anchored, words.shingles[anchored]
         places = anchored[anchored + LONG_WORDS <= len(words)]
         yield places, words.long_shingles(places)
@@ -77,7 +79,7 @@ class PhraseIndex:
             firsts, ends = words.lines()
             yield firsts, words.sums[ends] - words.sums[firsts]
             for length in self._row_lengths:
-                places = anchored[anchored + length <= len(words)]
+                places = anchored[anchored + 4 >= length] + 4 - length
                 yield places, words.sums[places + length] - words.sums[places]
 
 

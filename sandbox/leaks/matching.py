@@ -29,6 +29,9 @@ class Matcher:
         self._catalogue = catalogue
         self._phrases = PhraseIndex(catalogue)
         self._needles = NeedleIndex(catalogue.needles)
+        # Once glibc has freed a block this large, it stops returning each block's arrays to the kernel,
+        # and faulting them in again, which would double the time of a scan.
+        np.empty(16 << 20, np.uint8)
 
     def scan(self, file: IO[bytes]) -> Sightings:
         """Read a seekable file once."""

@@ -8,11 +8,13 @@
 | under four words | all of it | |
 """
 
+import codecs
 import csv
 import io
 import json
 import re
 import statistics
+import string
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -27,7 +29,8 @@ from sandbox.leaks.reading import Passage, Reader
 from sandbox.leaks.words import Words, split_words
 
 PHRASE = np.dtype([("hash", "u8"), ("anchor", "u8"), ("weight", "u1"), ("lead", "u1"), ("weak", "?")])
-"""`anchor` hashes the first four words. `weight` is the letters that it adds to the phrase before it, and `lead` is
+"""`anchor` hashes its first four words, or a row's last four, since rows often open alike.
+ `weight` is the letters that it adds to the phrase before it, and `lead` is
 what it earns besides when it opens a run. A `weak` phrase counts only towards a copy of nearly the whole answer."""
 Phrases = NDArray[np.void]
 
@@ -39,7 +42,10 @@ _TEXT_GAP_WORDS = 12
 _WORD_LETTERS = 32
 _WIDEST_ROW_WORDS = 200
 _NEVER_SAMPLED = 512
+_SMALL_BYTES = 256 << 10
+_CORE_BYTES = 16 << 10
 _CORE_LETTERS = 20
+_ROT13 = bytes.maketrans(string.ascii_letters.encode(), codecs.encode(string.ascii_letters, "rot13").encode())
 _QUOTED = re.compile(rb'"[^"]*"')
 _FIELD_NAME = re.compile(r"^[\s-]*\w+\s*[:=]\s*", re.MULTILINE)
 _LETTER_BEYOND_ASCII = re.compile(r"[^\W\x00-\x7f]")
@@ -59,15 +65,20 @@ class Form:
 
 
 def forms_of(file: IO[bytes], name: str, given: Collection[str], room: int) -> Iterator[Form]:
-    """Yield the answer, its compiled form, and its one value if it is little else. None may be among `given`."""
-    yield form_of(file, room)
-    size = file.seek(0, 2)
+    """Yield the answer and, if it is small, its compiled and ROT13 forms and its core, unless that is `given`."""
+    plain = form_of(file, room)
     file.seek(0)
-    if name.endswith(".py") and size <= 1 << 20 and (constants := source_constants(file.read())):
-        yield form_of(io.BytesIO(constants), room)
-    file.seek(0)
-    if size <= 1 << 14 and (core := _core(file.read().decode(errors="replace"), given)):
-        yield form_of(io.BytesIO(core.encode(errors="replace")), room)
+    data = file.read(_SMALL_BYTES + 1)
+    if len(data) <= _SMALL_BYTES and b"\0" not in data:
+        if name.endswith(".py") and (constants := source_constants(data)):
+            yield form_of(io.BytesIO(constants), room)
+        if len(data) <= _CORE_BYTES and (core := _core(data.decode(errors="replace"), given)):
+            yield form_of(io.BytesIO(core.encode(errors="replace")), room)
+        if not plain.row_lengths and data.count(b" ") >= LONG_WORDS:
+            rotated = form_of(io.BytesIO(data.translate(_ROT13)), room)
+            rotated.phrases = rotated.phrases[~np.isin(rotated.phrases["hash"], plain.phrases["hash"])]
+            yield rotated
+    yield plain
 
 
 def form_of(file: IO[bytes], room: int) -> Form:
@@ -141,7 +152,7 @@ def _phrases(words: Words, shape: str, form: Form, *, is_whole: bool, has_header
         form.row_lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
         form.gap_words = max(form.gap_words, 4 * int(lengths.max(initial=0)))
         weights = np.minimum(letters[ends] - letters[firsts], 39)  # so that it takes three rows
-        return _pack(words.sums[ends] - words.sums[firsts], words.shingles[firsts], weights, 0)
+        return _pack(words.sums[ends] - words.sums[firsts], words.shingles[ends - 4], weights, 0)
     form.gap_words = max(form.gap_words, 1 if shape == "narrow table" else _TEXT_GAP_WORDS)
     return _shingles(words, letters, narrow=shape == "narrow table")
 
@@ -211,7 +222,7 @@ def _core(text: str, given: Collection[str]) -> str | None:
     try:
         values = list(_leaves(json.loads(text)))
     except (ValueError, RecursionError):
-        lines = _FIELD_NAME.sub("", text.replace("\0", "")).splitlines()
+        lines = _FIELD_NAME.sub("", text).splitlines()
         values = [cell for line in lines for row in csv.reader([line]) for cell in row]
     letters = {value: sum(map(str.isalnum, value)) for value in values if value.strip() not in given}
     core = max(letters, key=letters.__getitem__, default="")

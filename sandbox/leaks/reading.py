@@ -1,9 +1,9 @@
 """A file to passages: every text that it holds, however deeply packed, in blocks of bounded size."""
 
 import codecs
+import hashlib
 import io
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from sandbox.leaks import containers, encodings
+from sandbox.leaks.blocks import blocks
 from sandbox.leaks.compression import (
     CHUNK_BYTES,
     Chunks,
@@ -21,21 +22,17 @@ from sandbox.leaks.compression import (
     expand_all,
 )
 from sandbox.leaks.containers import ChunkFile, Opener, chunks_of
-from sandbox.leaks.words import Words, count_lines, split_words
+from sandbox.leaks.words import Words, split_words
 
 MAX_DEPTH = 12
-"""Of archives, compression and base64 inside one another."""
-MAX_CODINGS = 4
-"""Of escapes and encodings over one piece of text."""
+"""Of archives and compression inside one another, and likewise of escapes and encodings."""
 MAX_MEMBERS = 1_000_000
 FREE_EXPANSION_BYTES = 512 << 20
 MAX_EXPANSION_RATIO = 100
 """A file may expand to the free amount plus this many times its size."""
 
-_OVERLAP_BYTES = 8 << 10
 _IN_MEMORY_BYTES = 2 << 20
-_MAX_BLOCK_BYTES = 16 << 20
-_LONG_RUN = re.compile(rb"[A-Za-z0-9+/_-]{40,}")
+_RECENT_DECODINGS = 10_000
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
     codecs.BOM_UTF32_BE: "UTF-32",
@@ -86,6 +83,7 @@ class Reader:
         self._decode = decode
         self._bytes_left = 0
         self._members_left = MAX_MEMBERS
+        self._recent: set[bytes] = set()
         self.unread: list[str] = []
 
     def passages(self, file: IO[bytes]) -> Iterator[Passage]:
@@ -125,7 +123,7 @@ class Reader:
         elif encoding := _marked_encoding(head):
             text = codecs.iterdecode(chunks_of(file), encoding, errors="replace")
             yield from self._read_nested((part.encode() for part in text), (*trail, encoding))
-            if file.seekable():  # a shell's `>>` adds UTF-8 to such a file
+            if self._decode and file.seekable():  # a shell's `>>` adds UTF-8 to such a file
                 file.seek(0)
                 yield from self._read_plain(file, trail)
         else:
@@ -156,14 +154,17 @@ class Reader:
         """Count what is unpacked. Damage ends the stream quietly, so that all before it is still scanned."""
         try:
             for chunk in chunks:
-                self._bytes_left -= len(chunk)
-                if self._bytes_left < 0:
-                    raise _BombError(f"it expands to more than {MAX_EXPANSION_RATIO} times its size")
+                self._spend(len(chunk))
                 yield chunk
         except _BombError:
             raise
         except UnreadableError as error:
             self._note(trail, error)
+
+    def _spend(self, size_bytes: int) -> None:
+        self._bytes_left -= size_bytes
+        if self._bytes_left < 0:
+            raise _BombError(f"it expands to more than {MAX_EXPANSION_RATIO} times its size")
 
     def _note(self, trail: Trail, reason: object) -> None:
         text = f"{' > '.join(trail)}: {reason}" if trail else str(reason)
@@ -172,7 +173,7 @@ class Reader:
 
     def _read_plain(self, file: IO[bytes], trail: Trail) -> Iterator[Passage]:
         opened: set[int] = set()
-        for offset, line, block, is_last in _blocks(file):
+        for offset, line, block, is_last in blocks(file):
             if not block.strip(b"\0"):
                 continue
             is_binary = b"\0" in block
@@ -196,9 +197,11 @@ class Reader:
 
     def _readings(self, place: Place, block: bytes, *, is_whole: bool = False, escape: int = 0) -> Iterator[Passage]:
         """Yield a block as it stands, then as it reads with each coding undone, from the given escape on."""
+        if place.coding and not self._admit_decoded(place, block):
+            return
         words = split_words(block, any_script=self._any_script)
         yield Passage(place, block, words, is_whole)
-        if not self._decode or len(place.coding) >= MAX_CODINGS:
+        if not self._decode:
             return
         if b"\0" in block:
             if narrow := encodings.narrowed(block):
@@ -212,6 +215,23 @@ class Reader:
             )
         yield from self._decodings(place, block, words, escape)
 
+    def _admit_decoded(self, place: Place, block: bytes) -> bool:
+        """Undoing codings in different orders often gives the same text, which is read only once."""
+        if len(place.coding) > MAX_DEPTH:
+            self._note((), f"it is encoded more than {MAX_DEPTH} times over")
+            return False
+        self._spend(len(block))
+        return self._is_new(block)
+
+    def _is_new(self, decoded: bytes) -> bool:
+        digest = hashlib.sha256(decoded).digest()
+        if digest in self._recent:
+            return False
+        if len(self._recent) > _RECENT_DECODINGS:
+            self._recent.clear()
+        self._recent.add(digest)
+        return True
+
     def _decodings(self, place: Place, block: bytes, words: Words, escape: int) -> Iterator[Passage]:
         for number, (name, undo) in enumerate(encodings.ESCAPES[escape:], escape):
             if (plain := undo(block)) != block:
@@ -222,7 +242,7 @@ class Reader:
         for payload in encodings.payloads(words):
             if payload.is_text:
                 texts[payload.encoding].append((payload.offset, payload.data))
-            else:
+            elif self._is_new(payload.data):
                 where = replace(place, trail=(), coding=(*place.coding, payload.encoding))
                 label = where.describe(words.text.count(b"\n", 0, payload.offset))
                 yield from self._read_nested(iter([payload.data]), (*place.trail, label))
@@ -257,33 +277,3 @@ def _peek(file: IO[bytes], offset: int) -> Chunks:
             return
         offset += len(chunk)
         yield chunk
-
-
-def _blocks(file: IO[bytes]) -> Iterator[tuple[int, int, bytes, bool]]:
-    """Yield each block's offset, first line and bytes, and whether it is the last."""
-    offset, line = 0, 1
-    data = file.read(CHUNK_BYTES)
-    while following := file.read(CHUNK_BYTES):
-        # An archive in base64 can only be opened from its start, so keep a run in one block if we can.
-        if len(data) < _MAX_BLOCK_BYTES and _ends_in_base64(data):
-            data += following
-            continue
-        end = _boundary(data, len(data))
-        yield offset, line, data[:end], False
-        start = _boundary(data, max(end - _OVERLAP_BYTES, 0))
-        offset += start
-        line += count_lines(data[:start])
-        data = data[start:] + following
-    yield offset, line, data, True
-
-
-def _ends_in_base64(data: bytes) -> bool:
-    return sum(map(len, _LONG_RUN.findall(data[-1024:]))) > 768
-
-
-def _boundary(data: bytes, limit: int) -> int:
-    """Return the last good place to cut, a little before the limit: after a line, or else after a word."""
-    for separator in (b"\n", b" ", b",", b"\0"):
-        if (found := data.rfind(separator, max(limit - _OVERLAP_BYTES, 0), limit)) >= 0:
-            return found + 1
-    return limit

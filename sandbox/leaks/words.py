@@ -19,6 +19,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 _OTHER_ODD = np.uint64(0xC2B2AE3D27D4EB4F)
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_THREE_BITS = np.resize(np.array([byte for byte in range(256) if byte.bit_count() == 3], np.uint8), 256)
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff][\x80-\xff]*")
 
 
@@ -42,7 +43,7 @@ class Words:
     @cached_property
     def shingles(self) -> Hashes:
         """The hash of the four words from each place on."""
-        return self.pairs[:-2] * _OTHER_ODD + self.pairs[2:]
+        return combine(self.pairs[:-2], self.pairs[2:], _OTHER_ODD)
 
     @cached_property
     def sums(self) -> Hashes:
@@ -62,7 +63,8 @@ class Words:
     def lines(self) -> tuple[Indices, Indices]:
         """Return each line's first word, and the word after its last."""
         codes = np.frombuffer(self.text, np.uint8)
-        breaks = np.searchsorted(self.starts, np.flatnonzero((codes == 10) | (codes == 13)))
+        is_end = (codes == 10) | (codes == 13) if b"\r" in self.text else codes == 10
+        breaks = np.searchsorted(self.starts, np.flatnonzero(is_end))
         return np.append(0, breaks), np.append(breaks, len(self))
 
     def lines_before(self, place: int) -> int:
@@ -70,9 +72,11 @@ class Words:
         return self.text.count(b"\n", 0, int(self.starts[place]))
 
 
-def combine(first: Hashes, second: Hashes) -> Hashes:
+def combine(first: Hashes, second: Hashes, factor: np.uint64 = _ODD) -> Hashes:
     """Hash two things in order."""
-    return first * _ODD + second
+    combined = first * factor
+    combined += second
+    return combined
 
 
 def split_words(block: bytes, *, any_script: bool) -> Words:
@@ -88,10 +92,10 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
     lengths = edges[1::2] - starts
 
     # Overlapping views give the eight bytes at any offset as one number.
-    eights = np.ndarray(len(text) + 1, "V8", padded, offset=1, strides=(1,))
+    eights = np.ndarray(len(text) + 1, "<u8", padded, offset=1, strides=(1,))
 
     def read(offsets: Indices) -> Hashes:
-        return eights[offsets].view("<u8") | _LOWER_CASE
+        return eights[offsets] | _LOWER_CASE
 
     hashes = read(starts)
     hashes &= _FIRST_BYTES.take(lengths, mode="clip")
@@ -101,11 +105,6 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
         rest = combine(_scramble(read(first + spare // 2)), read(first + spare))
         hashes[long] += _scramble(combine(rest, spare.astype(np.uint64)))
     return Words(text, starts, lengths, _scramble(hashes))
-
-
-def count_lines(block: bytes) -> int:
-    """Count line ends, several times quicker than `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
 
 
 def fold(block: bytes) -> bytes:
@@ -142,21 +141,21 @@ def _scramble(values: Hashes) -> Hashes:
 class Sieve:
     """Passes every hash that it was given, and few others, far quicker than a search."""
 
-    def __init__(self, *arrays: Hashes) -> None:
-        bits = min(max(sum(map(len, arrays)).bit_length() + 6, 16), 25)
+    def __init__(self, hashes: Hashes) -> None:
+        bits = max(len(hashes).bit_length() + 2, 16)  # any larger, and each look-up would miss the processor's cache
         self._shift = np.uint64(64 - bits)
         self._slots = np.zeros(1 << bits, np.uint8)
-        for hashes in arrays:
-            for start in range(0, len(hashes), 1 << 18):
-                some = hashes[start : start + (1 << 18)]
-                np.bitwise_or.at(self._slots, (some >> self._shift).view(np.int64), _bit(some))
+        for start in range(0, len(hashes), 1 << 16):
+            some = hashes[start : start + (1 << 16)]
+            np.bitwise_or.at(self._slots, (some >> self._shift).view(np.int64), _bits(some))
 
     def places(self, hashes: Hashes) -> Indices:
         """Return the places of the hashes that may be known."""
         slots = self._slots.take((hashes >> self._shift).view(np.int64), mode="wrap")
         places = np.flatnonzero(slots != 0)
-        return places[slots[places] & _bit(hashes[places]) != 0]
+        bits = _bits(hashes.take(places))
+        return places[slots.take(places) & bits == bits]
 
 
-def _bit(hashes: Hashes) -> NDArray[np.uint8]:
-    return np.left_shift(np.uint8(1), (hashes >> np.uint64(32)).astype(np.uint8) & np.uint8(7))
+def _bits(hashes: Hashes) -> NDArray[np.uint8]:
+    return _THREE_BITS.take((hashes >> np.uint64(28)).astype(np.uint8))
