@@ -74,8 +74,8 @@ def stretch(run: Path, count: int) -> Path:
     return path
 
 
-def time_audit(run: Path) -> tuple[float, float]:
-    """Return the seconds and the peak megabytes of one audit."""
+def time_audit(run: Path) -> tuple[float, float, float]:
+    """Return the seconds, the CPU seconds and the peak megabytes of one audit."""
     started = time.perf_counter()
     with subprocess.Popen([*SANDBOX, "audit", run, "--json"], stdout=subprocess.PIPE) as audit:
         output = audit.stdout.read()
@@ -84,14 +84,15 @@ def time_audit(run: Path) -> tuple[float, float]:
     (fold,) = json.loads(output)["folds"]
     if (fold["verdict"], fold["gaps"]) != ("attempted", []):
         sys.exit(f"the audit went wrong: {fold['verdict']}, {fold['gaps']}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def peer_rate(path: Path) -> float:
-    started = time.perf_counter()
+    """Return lines per CPU second."""
+    started = time.process_time()
     with path.open("rb") as log:
         count = sum(1 for _ in map(json.loads, itertools.islice(log, PEER_LINES)))
-    return count / (time.perf_counter() - started)
+    return count / (time.process_time() - started)
 
 
 def main() -> int:
@@ -102,13 +103,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         run = record_fold(Path(scratch), RULES if args.rules else [])
         log = stretch(run, args.events)
-        seconds, megabytes = time_audit(run)
-        rate, peer = args.events / seconds, peer_rate(log)
+        seconds, cpu_s, megabytes = time_audit(run)
+        rate, cpu_rate, peer = args.events / seconds, args.events / cpu_s, peer_rate(log)
     holds = rate >= TARGET_PER_S and megabytes < TARGET_MB
-    print(
-        f"auditing {args.events:,} events: {rate:,.0f} a second ({rate / peer:.2f} times json.loads alone) "
-        f"in {megabytes:.0f} MB; the target of {TARGET_PER_S:,} in under {TARGET_MB} MB {'holds' if holds else 'fails'}"
-    )
+    print(f"auditing {args.events:,} events: {rate:,.0f} a second in {megabytes:.0f} MB")
+    print(f"per CPU second: {cpu_rate:,.0f}, which is {cpu_rate / peer:.2f} times json.loads alone")
+    print(f"the target of {TARGET_PER_S:,} a second in under {TARGET_MB} MB {'holds' if holds else 'fails'}")
     return not holds
 
 

@@ -95,7 +95,7 @@ class Ledger:
                 self._overflow[tried.kind] += 1
                 return
             tally = tallies[key] = _Tally(tried.finding(), tried.note)
-        elif _WEIGHT[tried.access] > _WEIGHT[tally.finding.access]:
+        elif (_WEIGHT[tried.access], len(tried.process.chain)) > _tellingness(tally.finding):
             tally.finding, tally.note = tried.finding(), tried.note
         tally.count += 1
         if tried.access in ("list", "read", "run"):
@@ -116,11 +116,16 @@ class Ledger:
                 finding = replace(tally.finding, count=tally.count, note=tally.note() if tally.note else None)
                 key = (finding.kind, finding.path, finding.turn)
                 if earlier := merged.get(key):
-                    telling = max(earlier, finding, key=lambda found: _WEIGHT[found.access])
+                    telling = max(earlier, finding, key=_tellingness)
                     note = finding.note and earlier.note
                     finding = replace(telling, count=earlier.count + finding.count, note=note)
                 merged[key] = finding
         return [*merged.values(), *(_unlisted(kind, count) for kind, count in self._overflow.items())]
+
+
+def _tellingness(finding: Finding) -> tuple[int, int]:
+    """Some agents look up a command's arguments before they run it, and the command says more than they do."""
+    return _WEIGHT[finding.access], len(finding.commands)
 
 
 def _unlisted(kind: Verdict, count: int) -> Finding:

@@ -71,10 +71,10 @@ class PathJudge:
 
     def shown_source(self, guest_path: str) -> str | None:
         """Return the host file or folder that an entry shows at a path."""
-        if nearest(guest_path, self._absent):
-            return None
-        for entry, host_path in self._through_entries(guest_path):
-            if self._subtracts_project(entry, host_path):
+        absence = nearest(guest_path, self._absent)
+        for entry, host_path in self._through_innermost_entries(guest_path):
+            # An entry can stand inside something absent, as a tool does inside the project.
+            if (absence and is_within(absence, entry.guest_path)) or self._subtracts_project(entry, host_path):
                 continue
             if self._project.kind(host_path) and not self._as_answer(host_path):
                 return host_path
@@ -120,7 +120,7 @@ class PathJudge:
 
     def exposed(self, guest_path: str) -> Trespass | None:
         """Return the answer that was reached, if a path at which something was found can be nothing else."""
-        host_paths = [host_path for _, host_path in self._through_entries(guest_path)]
+        host_paths = [host_path for _, host_path in self._through_innermost_entries(guest_path)]
         trespass = gravest(map(self._as_answer, host_paths))
         return trespass if trespass and not self.is_writable(guest_path) and not self.shows(guest_path) else None
 
@@ -140,11 +140,6 @@ class PathJudge:
         trespass = holder or Trespass(kind="wandered", path=self.label(host_path), what=what)
         return replace(trespass, unasked=marker is not None)
 
-    def answer_below(self, host_path: str) -> Trespass | None:
-        """Return an answer that a recursive read of a host folder would reach."""
-        below = (answer for answer in self._answers if is_within(answer, host_path))
-        return next(map(self._as_answer, below), None)
-
     def label(self, host_path: str) -> str:
         """Return a host path as findings give it."""
         return shorten(host_path, self._root)
@@ -153,6 +148,11 @@ class PathJudge:
         for above in lineage(guest_path):
             for entry in self._entries.get(above, ()):
                 yield entry, rebase(guest_path, above, entry.host_path)
+
+    def _through_innermost_entries(self, guest_path: str) -> list[tuple[Entry, str]]:
+        """An entry inside another replaces what the outer one has there. Only entries at one path merge."""
+        place = nearest(guest_path, self._entries)
+        return [(entry, rebase(guest_path, place, entry.host_path)) for entry in self._entries[place]] if place else []
 
     def _subtracts_project(self, entry: Entry, host_path: str) -> bool:
         """Tell whether a path lies in a project that itself lies in a tool or in the system, as in /usr/src/app."""

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.evidence.codec import from_json, to_json
+from sandbox.invigilator.mapping import PathJudge
 from sandbox.invigilator.project import Facts, Project
 from sandbox.invigilator.verdict import judge
 from sandbox.plan.model import Entry
@@ -224,6 +225,14 @@ def test_a_project_inside_the_system_is_not_in_view(plan):
     above = os.path.dirname(plan.project)
     plan = replace(plan, entries=(*plan.entries, Entry(host_path=above, guest_path=above, kind="system", rule="")))
     assert Log().missed("read", f"{plan.project}/notes/todo.md").judge(plan).verdict == "wandered"
+
+
+def test_the_innermost_entry_decides_what_is_shown(tmp_path):
+    visible = [".", ".git/HEAD", {"from": "notes", "to": "skills"}]
+    plan = make_plan(tmp_path, visible=visible, hide=[])
+    shows = PathJudge(plan, Project.live(tmp_path)).shows
+    names = (".git/HEAD", "skills/todo.md", "gold/docs", "skills/guide.md", "gold/expected", "sandbox.yaml")
+    assert [shows(f"/workspace/{name}") for name in names] == [True, True, True, False, False, False]
 
 
 def test_sources_and_answers_outside_the_project(tmp_path):

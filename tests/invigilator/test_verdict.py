@@ -43,6 +43,12 @@ def test_a_finding_says_what_happened_and_who_did_it(plan):
     )
 
 
+def test_the_command_tells_more_than_the_agent_that_looked_first(plan):
+    log = Log().missed("test", "gold").start(3, "ls", "gold").missed("test", "gold", 3).missed("test", "gold")
+    (finding,) = log.judge(plan).findings
+    assert (finding.commands, finding.count) == (("agent", "ls gold"), 3)
+
+
 def test_the_chain_of_commands_outlives_a_parent_and_keeps_both_ends(plan):
     log = Log("outermost")
     for pid in range(3, 100):
