@@ -56,7 +56,6 @@ class _Loader:
     def __init__(self) -> None:
         self.merged = Layer()
         self.sources: list[Path] = []
-        self.default_root: Path | None = None
 
     def add_file(self, file: Path, chain: tuple[Path, ...]) -> None:
         real = Path(os.path.realpath(file))
@@ -83,8 +82,6 @@ class _Loader:
         layer.data["version"] = 1
         if isinstance(root := layer.data.get("root"), str | int | Path):
             layer.data["root"] = folder / os.path.expanduser(str(root))
-        if self.default_root is None and folder != _presets():
-            self.default_root = folder
         self.merged.add(layer)
 
     def _find(self, name: str, folder: Path, chain: tuple[Path, ...], where: str) -> Path:
@@ -104,7 +101,7 @@ class _Loader:
         return file
 
     def finish(self, folder: Path) -> Policy:
-        root = self.merged.data.setdefault("root", self.default_root or folder)
+        root = self.merged.data.setdefault("root", folder)
         if isinstance(root, Path):
             self.merged.data["root"] = Path(os.path.realpath(root))
         try:

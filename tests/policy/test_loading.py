@@ -210,14 +210,14 @@ def test_naming_a_presets_secret_again_keeps_its_gateway(load):
 @pytest.mark.parametrize(
     ("child", "base", "root"),
     [
-        ("extends: [a/b/base.yaml]", "version: 1", "a/b"),
+        ("extends: [a/b/base.yaml]", "version: 1", "."),
         ("extends: [a/b/base.yaml]", "root: ..", "a"),
         ("extends: [a/b/base.yaml]\nroot: .", "root: ..", "."),
         ("extends: [codex]", "", "."),
-        ("extends: [codex, a/b/base.yaml]", "extends: [codex]", "a/b"),
+        ("extends: [codex, a/b/base.yaml]", "extends: [codex]\nroot: .", "a/b"),
     ],
 )
-def test_the_root_is_inherited_from_files_but_not_from_presets(load, tmp_path, child, base, root):
+def test_the_root_is_inherited_only_where_it_is_set(load, tmp_path, child, base, root):
     assert load(child, {"a/b/base.yaml": base}).root == tmp_path / root
 
 
