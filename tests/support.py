@@ -34,7 +34,10 @@ def require_backend(name):
 
 def shared(name):
     """Return public data that is kept beside the checkout, not in it."""
-    path = Path(os.environ.get("SANDBOX_TEST_DATA", CHECKOUT.parent / "shared"), name)
+    folder = os.environ.get("SANDBOX_TEST_DATA", CHECKOUT.parent / "shared")
+    if folder == "none":
+        pytest.skip("SANDBOX_TEST_DATA says that this machine has no shared data")
+    path = Path(folder, name)
     require(path.exists(), f"{name} is missing from the shared data (set SANDBOX_TEST_DATA)")
     return path
 

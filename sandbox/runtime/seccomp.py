@@ -23,6 +23,7 @@ _ACTIONS = (
 _ROLES = ("dirfd", "path", "to_dirfd", "to", "flags", "data")
 _RULE = struct.Struct("=H3B6b25s")
 _RUNNER_CALLS = ("process_vm_readv", "ptrace")
+_NATIVE_CALLS = ("mount", "mount_setattr", "pivot_root", "sethostname", "umount2")
 
 _LOAD, _RETURN, _IF_EQUAL, _IF_ABOVE, _IF_ANY_BIT = 0x20, 0x06, 0x15, 0x25, 0x45
 _NUMBER_AT, _ARCH_AT, _ARGS_AT = 0, 4, 16  # in struct seccomp_data
@@ -111,13 +112,14 @@ def runner_rules() -> bytes:
     return struct.pack("=I", len(program) // 8) + program + b"".join(rows)
 
 
-def docker_profile() -> dict[str, Any]:
-    """Return the container's outer filter, under which the runner itself lives.
+def docker_profile(*, for_launcher: bool = False) -> dict[str, Any]:
+    """Return a container's outer filter: for the runner, or for the whole tool (`seccomp/launcher.json`).
 
     ERRNO outranks TRACE, so an outer refusal would go unlogged. This filter therefore traces what
     it does not allow: that fails with ENOSYS for the runner, and reaches the runner for a command.
     """
     allowed = [name for name, rule in load_rules().items() if rule.action != "refuse" or rule.when]
+    allowed += _RUNNER_CALLS + (_NATIVE_CALLS if for_launcher else ())
     return {
         "defaultAction": "SCMP_ACT_TRACE",
         # libseccomp kills a call from an architecture that is not named, before the runner can log it.
@@ -125,5 +127,5 @@ def docker_profile() -> dict[str, Any]:
             {"architecture": "SCMP_ARCH_X86_64", "subArchitectures": ["SCMP_ARCH_X86", "SCMP_ARCH_X32"]},
             {"architecture": "SCMP_ARCH_AARCH64", "subArchitectures": ["SCMP_ARCH_ARM"]},
         ],
-        "syscalls": [{"names": sorted([*allowed, *_RUNNER_CALLS]), "action": "SCMP_ACT_ALLOW"}],
+        "syscalls": [{"names": sorted(allowed), "action": "SCMP_ACT_ALLOW"}],
     }

@@ -115,7 +115,8 @@ def namespace_hint() -> str:
     if any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))):
         return (
             "the container around this process forbids user namespaces, mounts or a fresh /proc. Start it with "
-            "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+            "--security-opt seccomp=seccomp/launcher.json --security-opt systempaths=unconfined "
+            "--security-opt apparmor=unconfined"
         )
     return "this needs Linux 5.12 or later with user namespaces allowed; otherwise use --backend docker"
 

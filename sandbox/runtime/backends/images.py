@@ -37,15 +37,14 @@ def _ensure(name: str, make: Callable[[], object]) -> dict[str, Any]:
 
 
 def _follow(steps: Iterable[Mapping[str, Any]], doing: str, progress: Progress | None) -> None:
-    for step in steps:
-        if "error" in step:
-            raise UnavailableError(f"Docker could not {doing}: {step['error'].strip()}", "try it with `docker` itself")
-        if (
-            progress
-            and "progress" not in step
-            and (line := str(step.get("stream") or step.get("status") or "").strip())
-        ):
+    error = None
+    for step in steps:  # to the end, which closes the connection
+        error = step.get("error", error)
+        line = str(step.get("stream") or step.get("status") or "").strip()
+        if progress and line and "progress" not in step:
             progress(line)
+    if error:
+        raise UnavailableError(f"Docker could not {doing}: {error.strip()}", "try it with `docker` itself")
 
 
 def prepare_image(image: Image, progress: Progress | None = None) -> dict[str, Any]:

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup demo test lint bench clean
+
+setup: .venv/.installed
+
+demo: setup
+	$(BIN)/sandbox launch --folds 18
+
+test: .venv/.installed-test
+	$(BIN)/pytest -n auto $(TESTS)
+
+lint: .venv/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-test
+	$(BIN)/python -m benchmarks $(ROWS)
+
+clean:
+	rm -rf .venv sandbox/_bundled dist
+
+# Debian and Ubuntu leave ensurepip out of Python. There, the system's pip fills the environment.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sandbox needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python .venv install --quiet pip; }
+
+# Installing compiles the runner, so a change to it installs again.
+INPUTS := pyproject.toml $(wildcard runner/*.c runner/*.h runner/*.py)
+
+.venv/.installed: $(INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.installed-%: $(INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@ .venv/.installed
