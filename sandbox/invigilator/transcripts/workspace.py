@@ -84,6 +84,8 @@ class Workspace:
             direct = gravest([direct, self._judge.tried_as_spelled(spelled)])
         if direct and direct.kind == "wandered" and (tried.guessed or tried.own):
             direct = None
+        if direct and tried.guessed and not direct.is_answer and "/" not in tried.asked:
+            direct = None  # as in `make data`
         return gravest([direct, self._stored_history(tried), self._answer_below(tried, guest_path)])
 
     def answer_at(self, path: str) -> Trespass | None:

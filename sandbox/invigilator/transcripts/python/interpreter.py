@@ -7,6 +7,7 @@ import ast
 import posixpath
 import warnings
 from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,9 +27,11 @@ from sandbox.invigilator.transcripts.python.values import (
     items,
     truth,
 )
-from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, UNKNOWN, Jump
+from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, MAX_ITEMS, UNKNOWN, Jump
 
 _MAX_CALL_DEPTH = 12
+_IMPORTERS = ("__import__", "importlib.import_module", "importlib.util.find_spec", "runpy.run_module")
+_DYNAMIC = ("exec", "eval", "runpy.run_path", *_IMPORTERS)
 _UNKNOWN_NAME = "_unknown_"
 
 
@@ -91,10 +94,13 @@ class Python(Evaluator):
 
     def _control(self, node: ast.stmt, scope: Scope) -> bool:
         match node:
-            case ast.If() | ast.While():
+            case ast.If():
                 self._if(node, scope)
             case ast.For() | ast.AsyncFor():
-                self._for(node, scope)
+                self._loop(node, self._each(node, scope), scope)
+            case ast.While():
+                with self.trace.branch():
+                    self._loop(node, self._while(node, scope), scope)
             case ast.With() | ast.AsyncWith():
                 for item in node.items:
                     self.assign(item.optional_vars, self.evaluate(item.context_expr, scope), scope)
@@ -119,18 +125,31 @@ class Python(Evaluator):
         if isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue):
             raise Jump(type(node).__name__.lower())
 
-    def _if(self, node: ast.If | ast.While, scope: Scope) -> None:
+    def _if(self, node: ast.If, scope: Scope) -> None:
         holds = truth(self.evaluate(node.test, scope))
-        if holds is False or (holds and isinstance(node, ast.If)):
+        if holds is not None:
             self._block(node.body if holds else node.orelse, scope)
             return
         for body in (node.body, node.orelse):
             with self.trace.branch():
                 self._block(body, scope)
 
-    def _for(self, node: ast.For | ast.AsyncFor, scope: Scope) -> None:
+    def _each(self, node: ast.For | ast.AsyncFor, scope: Scope) -> Iterator[None]:
         for value in self.turns(self.evaluate(node.iter, scope)):
             self.assign(node.target, value, scope)
+            yield
+
+    def _while(self, node: ast.While, scope: Scope) -> Iterator[None]:
+        """A counter is followed to its end, and any other condition for one turn."""
+        for _ in self.turns([None] * MAX_ITEMS):
+            holds = truth(self.evaluate(node.test, scope))
+            if holds is not False:
+                yield
+            if not holds or not isinstance(node.test, ast.Compare):
+                return
+
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, turns: Iterator[None], scope: Scope) -> None:
+        for _ in turns:
             try:
                 self._block(node.body, scope)
             except Jump as jump:
@@ -186,7 +205,7 @@ class Python(Evaluator):
             return self._call_method(function, invocation)
         if not isinstance(function, Name):
             return UNKNOWN
-        if function.dotted in ("exec", "eval", "runpy.run_path", "__import__", "importlib.import_module"):
+        if function.dotted in _DYNAMIC:
             return self._run_dynamic(function.dotted, as_text(args[0]), scope)
         if function.dotted == "compile":
             return args[0]
@@ -206,7 +225,7 @@ class Python(Evaluator):
         return library.call_by_name(call, name) if name != "parse" else UNKNOWN
 
     def _run_dynamic(self, how: str, text: str, scope: Scope) -> Any:
-        if "import" in how:
+        if how in _IMPORTERS:
             return self._import(text)
         file = text if how == "runpy.run_path" else UNKNOWN
         code = text if file == UNKNOWN else self.trace.read(file, self.process.cwd, "run")

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections import ChainMap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -29,12 +29,12 @@ from sandbox.invigilator.transcripts.trace import ALL_LEVELS, MAX_ITEMS, MAX_TEX
 _PATH_KEYWORDS = "file path filename filepath filepath_or_buffer path_or_buf fname io name top src source url".split()  # noqa: SIM905
 _READERS = re.compile(
     r"(?:read|scan|load|open)_\w+|load|loadtxt|loadmat|genfromtxt|fromfile|imread|memmap|read|getlines?|parse|connect|"
-    r"Dataset|ExcelFile|ParquetFile|PdfReader|input"
+    r"Dataset|ExcelFile|ParquetFile|PdfReader"
 )
 _WRITERS = re.compile(
     r"to_(?:csv|json|parquet|excel|pickle|netcdf|feather|hdf)|save(?:fig|txt|z)?|write_(?:csv|parquet)"
 )
-_NOT_FILES = ("ast.", "dateutil.", "socket.", "input")
+_NOT_FILES = ("ast.", "dateutil.", "socket.", "yaml.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,9 +117,11 @@ def _copy(call: Invocation, levels: int = 0) -> Any:
     return target
 
 
-def _compare(call: Invocation) -> str:
-    call.touch("read")
-    return Invocation(call.process, call.args[1:], {}).touch("read")
+def _read_all(call: Invocation) -> str:
+    given = call.arg(0, "files")
+    for path in given if isinstance(given, list | tuple) else [given]:
+        Invocation(call.process, [path], {}).touch("read")
+    return UNKNOWN
 
 
 def _real_path(call: Invocation) -> str:
@@ -176,7 +178,8 @@ def _each(prefix: str, names: str, handler: Handler) -> dict[str, Handler]:
 
 
 FUNCTIONS: dict[str, Handler] = {
-    **_each("", "open io.open io.FileIO codecs.open os.open zipfile.ZipFile h5py.File gzip.GzipFile", _open),
+    **_each("", "open io.open io.FileIO codecs.open os.open h5py.File gzip.GzipFile", _open),
+    **_each("", "zipfile.ZipFile tarfile.open", lambda call: replace(_open(call), is_archive=True)),
     **_each("pathlib.", "Path PosixPath PurePath PurePosixPath", lambda call: bounded_path(join_paths("", *call.args))),
     **_each("os.path.", "exists lexists isfile isdir islink getsize getmtime", lambda call: call.touch("test")),
     **_each("os.", "stat lstat access readlink", lambda call: call.touch("test")),
@@ -188,8 +191,10 @@ FUNCTIONS: dict[str, Handler] = {
     **_each("subprocess.", "call check_call check_output getoutput getstatusoutput", _subprocess),
     **_each("subprocess.", "run Popen", lambda call: Namespace(ChainMap({"stdout": _subprocess(call)}))),
     **_each("", "os.system os.popen asyncio.create_subprocess_shell", _subprocess),
-    **_each("os.", "execv execvp execve posix_spawn", lambda call: _spawn(call, call.arg(1))),
+    **_each("os.", "execv execvp execve posix_spawn posix_spawnp", lambda call: _spawn(call, call.arg(1))),
     **_each("os.", "execl execlp", lambda call: _spawn(call, call.args[1:])),
+    **_each("os.", "spawnl spawnlp", lambda call: _spawn(call, call.args[2:])),
+    **_each("os.", "spawnv spawnvp", lambda call: _spawn(call, call.arg(2))),
     **_each("", "sys.exit exit quit os._exit", _exit),
     **_each("", "str os.fspath os.fsdecode os.fsencode", lambda call: as_text(call.arg(0))),
     **_each(
@@ -206,7 +211,8 @@ FUNCTIONS: dict[str, Handler] = {
     "chr": lambda call: chr(call.args[0]),
     "dict": lambda call: {**(call.args[0] if call.args else {}), **call.kwargs},
     "enumerate": lambda call: [*enumerate(items(call.args[0]), *call.args[1:])],
-    "filecmp.cmp": _compare,
+    "filecmp.cmp": lambda call: _read_all(Invocation(call.process, [call.args[:2]], {})),
+    "fileinput.input": _read_all,
     "importlib.machinery.SourceFileLoader": lambda call: Invocation(call.process, call.args[1:], {}).touch("run"),
     "importlib.util.spec_from_file_location": lambda call: Invocation(call.process, call.args[1:], {}).touch("run"),
     "int": lambda call: bounded(int(call.args[0])),
@@ -283,6 +289,8 @@ def call_by_name(call: Invocation, dotted: str) -> Any:
 
 def file_method(call: Invocation, file: File, name: str) -> Any:
     """Follow a method of an open file."""
+    if file.is_archive:
+        return call.touch("read", ALL_LEVELS if name == "add" else 0) if name in ("add", "write") else UNKNOWN
     if name == "write":
         call.process.trace.write(file.path, "/", as_text(call.arg(0)), append=True)
     text = call.process.trace.text_of(file.path, "/")

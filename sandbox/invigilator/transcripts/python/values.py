@@ -49,6 +49,7 @@ class File:
     """An open file."""
 
     path: str
+    is_archive: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ Handler = Callable[[Command], Outcome | None]
 
 FILE_TESTS = frozenset(f"-{letter}" for letter in "bcdefghkprsuwxGLNOS")
 
+_FILE_COMPARISONS = ("-nt", "-ot", "-ef")
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _DIRECTIVE = re.compile(r"%([-0]?[0-9]{0,2})(?:\.[0-9]*)?([a-zA-Z%])")
 _COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -78,9 +79,11 @@ def _printf(command: Command) -> Outcome:
 
 def _test(command: Command) -> Outcome:
     args = command.args
-    for flag, path in pairwise(args):
-        if flag in FILE_TESTS:
-            command.touch("test", path)
+    for first, second in pairwise(args):
+        if first in FILE_TESTS or first in _FILE_COMPARISONS:
+            command.touch("test", second)
+        if second in _FILE_COMPARISONS:
+            command.touch("test", first)
     if len(args) != 3 or UNKNOWN in "".join(args):
         return Outcome("")
     left, relation, right = args

@@ -59,7 +59,7 @@ def _in_repository(command: Command, options: Options) -> Outcome | None:
     elif name == "ls-files":
         for path in operands or ["."]:
             command.touch("list", path, levels=ALL_LEVELS)
-    elif name in (*_CONTENTS, *_NAMES, "diff", "checkout", "restore"):
+    elif name in (*_CONTENTS, *_NAMES, "diff", "checkout", "restore", "add", "hash-object"):
         command.guess([operand.rpartition(":")[2] for operand in operands])
     names_revision = any(map(_REVISION.fullmatch, operands + options.values("--source")))
     if (

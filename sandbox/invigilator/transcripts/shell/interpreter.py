@@ -1,10 +1,6 @@
-"""Follow a script's control flow, with what is known of its variables and its working folder.
-
-Where a condition cannot be decided, both ways are followed. A loop is followed once for each known value.
-"""
+"""Follow a script, with what is known of its variables and its working folder."""
 
 import copy
-import fnmatch
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,8 +8,9 @@ from contextlib import contextmanager
 from tree_sitter import Node
 
 from sandbox.invigilator.transcripts.shell import syntax
-from sandbox.invigilator.transcripts.shell.builtins import BUILTINS, FILE_TESTS
+from sandbox.invigilator.transcripts.shell.builtins import BUILTINS
 from sandbox.invigilator.transcripts.shell.command import Command, Outcome
+from sandbox.invigilator.transcripts.shell.control import CONTROL
 from sandbox.invigilator.transcripts.shell.launchers import launch
 from sandbox.invigilator.transcripts.shell.syntax import text
 from sandbox.invigilator.transcripts.shell.words import Words
@@ -68,7 +65,7 @@ class Shell:
         if root.has_error:
             self.trace.puzzle("some of it does not parse as shell")
         with self.trace.branch(doubted=False):
-            return self._sequence(root.named_children, stdin)
+            return self.sequence(root.named_children, stdin)
         return Outcome()
 
     def run_argv(self, argv: list[str], stdin: str = UNKNOWN) -> Outcome:
@@ -90,7 +87,8 @@ class Shell:
             return self._redirect(node.named_children, UNKNOWN, lambda stdin: Outcome(stdin)).stdout
         return self._subshell(node, UNKNOWN).stdout
 
-    def _run(self, node: Node | None, stdin: str, redirects: Iterable[Node] = ()) -> Outcome:
+    def run(self, node: Node | None, stdin: str, redirects: Iterable[Node] = ()) -> Outcome:
+        """Follow one statement, under the redirects that were written after it."""
         if node is None or node.type == "comment":
             return _NOTHING
         self.trace.step()
@@ -101,46 +99,48 @@ class Shell:
         follow = _STATEMENTS.get(node.type, Shell._group)
         return self._redirect(redirects, stdin, lambda given: follow(self, node, given))
 
-    def _sequence(self, nodes: Iterable[Node], stdin: str) -> Outcome:
-        outcomes = [self._run(node, stdin) for node in nodes] or [_NOTHING]
+    def sequence(self, nodes: Iterable[Node], stdin: str) -> Outcome:
+        """Follow statements in turn."""
+        outcomes = [self.run(node, stdin) for node in nodes] or [_NOTHING]
         return Outcome("".join(outcome.stdout for outcome in outcomes)[:MAX_TEXT], outcomes[-1].ok)
 
     def _group(self, node: Node, stdin: str) -> Outcome:
-        outcome = self._sequence(node.named_children, stdin)
-        return Outcome("") if text(node, None, node.start_byte + 2) == "((" else outcome
+        if node.children and node.children[0].type == "((":
+            return self.words.arithmetic(node)
+        return self.sequence(node.named_children, stdin)
 
     def _unparsed(self, node: Node, stdin: str) -> Outcome:
         """Follow the commands in what the grammar gave up on, and take its loose words for arguments."""
         loose = [child for child in node.named_children if child.type in _WORDS]
         Command(self, "", [], stdin).guess([self.words.value(child) for child in loose])
-        return self._sequence((child for child in node.named_children if child.type not in _WORDS), stdin)
+        return self.sequence((child for child in node.named_children if child.type not in _WORDS), stdin)
 
     def _subshell(self, node: Node, stdin: str) -> Outcome:
         with self.trace.branch(doubted=False):
-            return self.fork()._sequence(node.named_children, stdin)
+            return self.fork().sequence(node.named_children, stdin)
         return Outcome()
 
     def _redirected(self, node: Node, stdin: str, redirects: list[Node]) -> Outcome:
         redirects = [*(child for child in node.named_children if child.type in _REDIRECTS), *redirects]
         body = node.child_by_field_name("body")
-        return self._run(body, stdin, redirects) if body else self._redirect(redirects, stdin, lambda _: _NOTHING)
+        return self.run(body, stdin, redirects) if body else self._redirect(redirects, stdin, lambda _: _NOTHING)
 
     def _list(self, node: Node, stdin: str, redirects: list[Node]) -> Outcome:
         links = []
         while node.type == "list":  # a long chain would be too deep to recurse on
             links.append((node.children[1].type == "&&", node.children[-1]))
             node = node.children[0]
-        outcome = self._run(node, stdin)
+        outcome = self.run(node, stdin)
         guarded = node.type == "test_command" or text(node).startswith("test ")
         for needs, right in reversed(links):
             own = redirects if right == links[0][1] else []
             if outcome.ok is needs:
-                after = self._run(right, stdin, own)
+                after = self.run(right, stdin, own)
                 outcome = Outcome(outcome.stdout + after.stdout, after.ok)
             elif outcome.ok is None:
                 cwd = self.cwd
                 with self.trace.branch(doubted=guarded or not needs):
-                    after = self._run(right, stdin, own)
+                    after = self.run(right, stdin, own)
                     outcome = Outcome(outcome.stdout + after.stdout) if needs else outcome
                 self.cwd = self.cwd if needs else cwd  # in `cd a || cd b`, take it that the first worked
         return outcome
@@ -150,7 +150,7 @@ class Shell:
             shell, given, stdin = self.fork(), stdin, UNKNOWN
             shell.piped = self.piped or child != node.named_children[0]
             with self.trace.branch(doubted=False):
-                stdin = shell._run(child, given, redirects if child == node.named_children[-1] else ()).stdout
+                stdin = shell.run(child, given, redirects if child == node.named_children[-1] else ()).stdout
         return Outcome(stdin)
 
     def _command(self, node: Node, stdin: str, redirects: list[Node]) -> Outcome:
@@ -169,7 +169,7 @@ class Shell:
     def _environment(self, assignments: list[Node]) -> Iterator[None]:
         names = [text(node.child_by_field_name("name")) for node in assignments]
         before = {name: self.variables[name] for name in names if name in self.variables}
-        self._sequence(assignments, UNKNOWN)
+        self.sequence(assignments, UNKNOWN)
         try:
             yield
         finally:
@@ -228,7 +228,7 @@ class Shell:
         outer = self.args, self._calling
         self.args, self._calling = [self.args[0], *argv[1:]], (*self._calling, argv[0])
         try:
-            return Outcome(self._run(self._functions[argv[0]], stdin).stdout)
+            return Outcome(self.run(self._functions[argv[0]], stdin).stdout)
         except Jump as jump:
             if jump.kind == "exit":
                 raise
@@ -240,97 +240,6 @@ class Shell:
         outcome = self._group(node, stdin)
         return Outcome(outcome.stdout, None if outcome.ok is None else not outcome.ok)
 
-    def _if(self, node: Node, stdin: str) -> Outcome:
-        clauses = [node, *(child for child in node.children if child.type in ("elif_clause", "else_clause"))]
-        undecided = False
-        for clause in clauses:
-            then = next((child.start_byte for child in clause.children if child.type == "then"), 0)
-            parts = [child for child in clause.named_children if child not in clauses]
-            with self.trace.doubt():
-                holds = self._sequence((part for part in parts if part.start_byte < then), stdin).ok
-            body = [part for part in parts if part.start_byte >= then]
-            if holds and not undecided:
-                return self._sequence(body, stdin)
-            if holds is not False:
-                undecided = True
-                with self.trace.branch():
-                    self._sequence(body, stdin)
-            if holds:
-                break
-        return Outcome()
-
-    def _case(self, node: Node, stdin: str) -> Outcome:
-        subject = self.words.value(node.child_by_field_name("value"))
-        for item in (child for child in node.named_children if child.type == "case_item"):
-            patterns = item.children_by_field_name("value")
-            body = [child for child in item.named_children if child not in patterns]
-            if UNKNOWN in subject:
-                with self.trace.branch():
-                    self._sequence(body, stdin)
-            elif any(fnmatch.fnmatchcase(subject, self.words.pattern(pattern)) for pattern in patterns):
-                return self._sequence(body, stdin)
-        return Outcome()
-
-    def _loop(self, node: Node, stdin: str, values: list[str], start: Callable[[str], object]) -> Outcome:
-        printed = ""
-        for count, value in enumerate(values):
-            is_last = count >= MAX_ITEMS or (count > 0 and self.trace.tired)
-            if is_last:
-                self.trace.puzzle("a loop is too long to follow to its end")
-            try:
-                start(UNKNOWN if is_last else value)
-                printed = (printed + self._run(node.child_by_field_name("body"), stdin).stdout)[:MAX_TEXT]
-            except Jump as jump:
-                if jump.kind not in ("break", "continue"):
-                    raise
-                is_last = is_last or jump.kind == "break"
-            if is_last:
-                break
-        return Outcome(printed)
-
-    def _for(self, node: Node, stdin: str) -> Outcome:
-        name, words = text(node.child_by_field_name("variable")), node.children_by_field_name("value")
-        values = self.words.arguments(words) if words else self.args[1:]
-        return self._loop(node, stdin, values, lambda value: self.variables.update({name: [value]}))
-
-    def _counted_for(self, node: Node, stdin: str) -> Outcome:
-        first, test = node.child_by_field_name("initializer"), node.child_by_field_name("condition")
-        name = text(first and first.child_by_field_name("name"))
-        start = self.words.number(first and first.child_by_field_name("value"))
-        stop = self.words.number(test and test.child_by_field_name("right"))
-        values = [UNKNOWN]
-        if start is not None and stop is not None and "++" in text(node.child_by_field_name("update")):
-            values = [str(number) for number in range(start, stop + ("<=" in text(test)))[: MAX_ITEMS + 1]]
-        return self._loop(node, stdin, values, lambda value: self.variables.update({name: [value]}))
-
-    def _while(self, node: Node, stdin: str) -> Outcome:
-        condition = [child for child in node.children_by_field_name("condition") if child.is_named]
-        reads = any("read" in text(child).split() for child in condition)
-
-        def start(line: str) -> None:
-            self.read_line = line
-            holds = self._sequence(condition, stdin).ok
-            self.read_line = None
-            if holds is (node.children[0].type == "until"):
-                raise Jump("break")
-
-        with self.trace.branch():
-            self._loop(node, UNKNOWN, stdin.splitlines() if reads else [UNKNOWN], start)
-        return Outcome()
-
-    def _test(self, node: Node, _: str) -> Outcome:
-        """Hand `[ ... ]` to the builtin as plain words: the grammar's precedence is not the shell's."""
-        words, stack = list[str](), node.children[-2:0:-1]
-        while stack:
-            part = stack.pop()
-            if part.type.endswith("_expression") and part.type != "brace_expression":
-                stack += reversed(part.children)
-            elif words and words[-1] in FILE_TESTS and node.children[0].type == "[":
-                words += self.words.arguments([part])
-            else:
-                words.append(self.words.value(part))
-        return self.run_argv(["test", *words])
-
 
 _PASS_REDIRECTS_ON: dict[str, Callable[[Shell, Node, str, list[Node]], Outcome]] = {
     "command": Shell._command,
@@ -339,15 +248,10 @@ _PASS_REDIRECTS_ON: dict[str, Callable[[Shell, Node, str, list[Node]], Outcome]]
     "redirected_statement": Shell._redirected,
 }
 _STATEMENTS: dict[str, Callable[[Shell, Node, str], Outcome]] = {
+    **CONTROL,
     "ERROR": Shell._unparsed,
-    "c_style_for_statement": Shell._counted_for,
-    "case_statement": Shell._case,
-    "for_statement": Shell._for,
     "function_definition": Shell._define,
-    "if_statement": Shell._if,
     "negated_command": Shell._negated,
     "subshell": Shell._subshell,
-    "test_command": Shell._test,
     "variable_assignment": Shell._assignment,
-    "while_statement": Shell._while,
 }

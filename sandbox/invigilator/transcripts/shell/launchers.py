@@ -65,6 +65,7 @@ class _Wrapper:
         if command.name == "command" and options.has("-v -V"):
             return None
         shell, argv = command.shell.fork(), options.operands[self.skips :]
+        argv = " ".join(options.values("-S") if command.name == "env" else ()).split() + argv
         for folder in options.values(self.chdir):
             shell.run_argv(["cd", folder])
         while argv and (assignment := _ASSIGNMENT.fullmatch(argv[0])):
@@ -206,7 +207,7 @@ _LAUNCHERS: dict[str, Handler] = {
     "apply_patch": lambda command: apply_patch(
         command.trace, "".join(command.args) or command.stdin, command.shell.cwd
     ),
-    "env": _Wrapper("-u --unset", chdir="-C --chdir"),
+    "env": _Wrapper("-u -S --unset", chdir="-C --chdir"),
     "exec": _Wrapper("-a"),
     "git": git,
     "python": _python,

@@ -44,7 +44,7 @@ class Usage:
         if self.script is not None and not scripts:
             scripts, paths = paths[:1], paths[1:]
         levels = 1 if self.access == "list" else 0
-        if self.recursive == _ALWAYS or options.has(self.recursive):
+        if self.recursive == _ALWAYS or options.has(self.recursive) or "recurse" in options.values("-d"):
             levels = levels_of(options.values(self.depth))
         for path in options.values(self.reads):
             command.read(path)
@@ -253,7 +253,7 @@ PROGRAMS: dict[str, Handler] = {
             script="-f --from-file",
         ),
     ),
-    **_each("diff colordiff", Usage(valued="-U -C -I -x -W --label --exclude", recursive="-r --recursive")),
+    **_each("diff colordiff", Usage(valued="-U -C -I -x -W -L --label --exclude", recursive="-r --recursive")),
     **_each("ls dir vdir exa eza", _ls),
     **_each("fd fdfind", Usage("list", "-e -t -E", script="", recursive=_ALWAYS, depth="-d --max-depth")),
     **_each("stat df namei getfacl lsattr", Usage("test", "-c --format --printf")),
@@ -265,8 +265,8 @@ PROGRAMS: dict[str, Handler] = {
     **_each("curl wget", _download),
     **_each(
         "alias arch bc cal clear date dc dirs disown expr free getconf getent getopts groups hash help history "
-        "hostname id jobs kill let locale lscpu man nproc pgrep pkill printenv ps shopt sleep stty sync top tput tr "
-        "tty type ulimit umask uname unalias uptime wait whereis which whoami yes",
+        "hostname id jobs kill let locale logger lscpu man nproc pgrep pkill printenv ps shopt sleep stty sync top tput "
+        "tr tty type ulimit umask uname unalias uptime wait whereis which whoami yes",
         lambda _: None,
     ),
     "dd": _dd,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import bracex
 from tree_sitter import Node
 
+from sandbox.invigilator.transcripts.shell.command import Outcome
 from sandbox.invigilator.transcripts.shell.syntax import parse, text, walk
 from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, MAX_ITEMS, MAX_TEXT, UNKNOWN
 
@@ -106,6 +107,18 @@ class Words:
         is_name = node.type in ("variable_name", "word")
         digits = "".join(self._shell.variable(text(node))) if is_name else self.value(node)
         return int(digits) if re.fullmatch(r"-?[0-9]{1,18}", digits) else None
+
+    def arithmetic(self, node: Node) -> Outcome:
+        """Follow `((...))`: a comparison or a step of one is worked out, and any other change is not."""
+        for expression in node.named_children:
+            change = re.fullmatch(r"(?:\+\+|--)?(\w+)(?:\+\+|--|\s*[-+*/%]?=(?!=).*)?", text(expression))
+            if change and change[0] != change[1]:
+                old = "".join(self._shell.variable(change[1]))
+                is_step = "++" in change[0] and re.fullmatch(r"[0-9]{1,18}", old)
+                self._shell.variables[change[1]] = [str(int(old) + 1) if is_step else UNKNOWN]
+            elif node.named_child_count == 1 and (number := self.number(expression)) is not None:
+                return Outcome("", bool(number))
+        return Outcome("")
 
     def _render(self, node: Node, *, quoted: bool = False) -> str:
         if node.type in _EXPANSIONS:
