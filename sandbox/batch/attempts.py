@@ -37,6 +37,7 @@ class Job:
     leaks: FoldLeaks | None = None
     fingerprint: str = ""
     """Of its visible sources, taken before they were scanned."""
+    scorer_digest: str = ""
     replaces: int = 0
     """A failed attempt to run again."""
     rescore: bool = False
@@ -63,7 +64,7 @@ async def finish_fold(planner: Planner, backend: str, job: Job) -> FoldResult:
             else:
                 return ended
             if result.status != "error":
-                result = await score_fold(planner, job.record, result, backend)
+                result = await score_fold(planner, job.record, result, backend, job.scorer_digest)
             return await _store(job.record, result)
     except Exception as error:  # one fold's fault never stops the others
         return failed_fold(job.record, describe(error))

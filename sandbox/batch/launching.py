@@ -10,10 +10,10 @@ from sandbox.batch import preflight
 from sandbox.batch.attempts import Job, ended_attempt
 from sandbox.batch.observers import Observer
 from sandbox.batch.scheduling import Batch, run_batch, run_loop
+from sandbox.batch.scoring import scored_by
 from sandbox.batch.workers import LocalWorkers, Setup, Workers
 from sandbox.errors import UsageError
 from sandbox.leaks.model import FoldLeaks
-from sandbox.plan.model import Image, Secret
 from sandbox.plan.planner import Planner
 from sandbox.policy.loading import load_policy, resolve
 from sandbox.policy.models import Policy
@@ -83,15 +83,17 @@ def score_again(options: Options, observer: Observer) -> Batch:
     with take_run(options.resume) as held:
         records = list(held.run.folds(options.fold_ids))
         planner = _planner_for(held.run, options)
-        if planner.policy.score is None:
+        if (score := planner.policy.score) is None:
             raise UsageError("the policy has no scorer", "add `score: {command: [...]}` to it")
-        ended = [(record, ended_attempt(record)) for record in records]
-        jobs = [Job(record=record, rescore=True) for record, result in ended if result and result.status != "error"]
-        image, workers = None, LocalWorkers(observer.note)
-        for fold in dict.fromkeys(job.record.fold for job in jobs):
-            if scorer := preflight.scorer_plan(planner, fold):
-                image = scorer.image
-        _prepare(workers, held.run, planner, options.backend, (), image)
+        jobs = [
+            Job(record=record, rescore=True, scorer_digest=preflight.scorer_digest(planner, record.fold))
+            for record in records
+            if (ended := ended_attempt(record)) and ended.status != "error"
+        ]
+        workers = LocalWorkers(observer.note)
+        _prepare(workers, held.run, planner, options.backend, jobs)
+        info = replace(held.run.info, metric=score.metric, pass_mark=score.pass_mark)
+        held = replace(held, run=runs.write_info(held.run.dir, info))
         return run_batch(held, records, jobs, workers, options.jobs, observer)
 
 
@@ -121,58 +123,55 @@ def _run(
         raise UsageError(f"cannot resume {run.dir}: its {runs.INPUTS} is gone", "launch a new run")
     survey = preflight.survey(planner, planner.select(fold_ids if before else run.info.folds))
     preflight.require_unchanged(run, before or survey.inputs, survey.inputs)
-    rescored = {fold for fold in fold_ids if before and before[fold].scorer_digest != survey.inputs[fold].scorer_digest}
-    if rescored:
-        observer.note("The scorer has changed, so finished folds are scored again.")
     records = list(run.folds(fold_ids))
-    needs = {record: _needs(record, options.retry_failed, record.fold in rescored) for record in records}
-    to_run = list(dict.fromkeys(record.fold for record, need in needs.items() if need and not need.rescore))
-    if any(needs.values()):
-        _prepare(workers, run, planner, options.backend, survey.secrets if to_run else (), survey.image)
+    jobs = [job for record in records if (job := _job(record, survey, options.retry_failed))]
+    _prepare(workers, run, planner, options.backend, jobs)
+    to_run = list(dict.fromkeys(job.record.fold for job in jobs if not job.rescore))
     leaks = preflight.pass_gate(planner, to_run, allow_leaks=options.allow_leaks or run.info.allow_leaks)
     _note_scan(leaks, observer)
     if not before:
         run.write_inputs(survey.inputs)
         held.publish()
     runs.remember(run)
-    jobs = [
-        replace(job, leaks=leaks.get(record.fold), fingerprint=survey.fingerprints[record.fold])
-        for record, job in needs.items()
-        if job
-    ]
+    jobs = [replace(job, leaks=leaks.get(job.record.fold)) for job in jobs]
     return run_batch(held, records, jobs, workers, options.jobs, observer)
 
 
-def _needs(record: FoldRecord, retry_failed: bool, scorer_changed: bool) -> Job | None:
+def _job(record: FoldRecord, survey: preflight.Survey, retry_failed: bool) -> Job | None:
     """Decide whether a fold is to be run, only scored, or kept."""
+    scorer_digest = survey.scorer_digests[record.fold]
+    job = Job(record=record, fingerprint=survey.fingerprints[record.fold], scorer_digest=scorer_digest)
     ended = ended_attempt(record)
     if ended is None:
-        return Job(record=record)
+        return job
     if retry_failed and ended.status != "ok":
-        return Job(record=record, replaces=ended.attempt)
-    if scorer_changed or record.stored_result() is None or (retry_failed and ended.score_error):
-        return Job(record=record, rescore=True)
+        return replace(job, replaces=ended.attempt)
+    other_scorer = ended.status != "error" and scored_by(record) != scorer_digest
+    if other_scorer or record.stored_result() is None or (retry_failed and ended.score_error):
+        return replace(job, rescore=True)
     return None
 
 
 def _note_scan(leaks: dict[str, FoldLeaks], observer: Observer) -> None:
     if leaking := sum(bool(scan.findings) for scan in leaks.values()):
         observer.note(f"{leaking} of {len(leaks)} folds get a leak. One that opens it will be contaminated.")
+    if unscanned := {missed.path for scan in leaks.values() for missed in scan.not_scanned}:
+        observer.note(f"The leak scan could not cover {min(unscanned)}" + (" and more." if len(unscanned) > 1 else "."))
     if warned := sum(bool(scan.warnings) for scan in leaks.values()):
         observer.note(f"The leak scan has warnings for {warned} of {len(leaks)} folds: `sandbox check --only leaks`.")
 
 
-def _prepare(
-    workers: Workers, run: Run, planner: Planner, backend: str, secrets: tuple[Secret, ...], image: Image | None
-) -> None:
+def _prepare(workers: Workers, run: Run, planner: Planner, backend: str, jobs: Sequence[Job]) -> None:
+    if not jobs:
+        return
+    sample = preflight.sample_plan(planner, jobs[0].record.fold, only_scoring=all(job.rescore for job in jobs))
     setup = Setup(
         run_dir=run.dir,
         run_id=run.info.id,
         policy=planner.policy,
         exclude=_exclude(run.dir),
         backend=backend,
-        secrets=secrets,
-        image=image,
+        sample=sample,
     )
     run_loop(lambda: workers.prepare(setup, planner))
 

@@ -1,12 +1,12 @@
 """What is settled before any fold starts, and so before any token is spent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sandbox.errors import PolicyError, SandboxError, UsageError
 from sandbox.leaks.model import FoldLeaks
 from sandbox.leaks.scan import scan_folds
-from sandbox.plan.model import Image, Plan, Secret
+from sandbox.plan.model import Plan
 from sandbox.plan.planner import Planner
 from sandbox.plan.sources import digest, fingerprint
 from sandbox.store.runs import FoldInputs, Run
@@ -34,35 +34,34 @@ class Survey:
 
     inputs: dict[str, FoldInputs]
     fingerprints: dict[str, str]
-    secrets: tuple[Secret, ...]
-    image: Image | None
+    scorer_digests: dict[str, str]
 
 
 def survey(planner: Planner, fold_ids: Sequence[str]) -> Survey:
     """Make each fold's plan and its scorer's, so that a wrong policy shows now."""
-    inputs, fingerprints = {}, {}
-    secrets: dict[Secret, None] = {}
-    image = None
+    found = Survey(inputs={}, fingerprints={}, scorer_digests={})
     for fold in fold_ids:
-        plan, scorer = planner.plan(fold), scorer_plan(planner, fold)
+        plan = planner.plan(fold)
         if not plan.turns:
             raise PolicyError("the policy has no agent to launch", "add `agent: {command: [...]}`, or extend a preset")
         held = plan.held if planner.policy.leaks.tokens else ()
-        tokens = (token for item in held for token in planner.holding(item).tokens)
-        inputs[fold] = FoldInputs(
-            digest=digest(plan, planner.disk),
-            scorer_digest=digest(scorer, planner.disk) if scorer else None,
-            tokens=tuple(dict.fromkeys(tokens)),
-        )
-        fingerprints[fold] = fingerprint(plan, planner.disk)
-        secrets |= dict.fromkeys(plan.secrets)
-        image = plan.image
-    return Survey(inputs=inputs, fingerprints=fingerprints, secrets=tuple(secrets), image=image)
+        tokens = dict.fromkeys(token for item in held for token in planner.holding(item).tokens)
+        found.inputs[fold] = FoldInputs(digest=digest(plan, planner.disk), tokens=tuple(tokens))
+        found.fingerprints[fold] = fingerprint(plan, planner.disk)
+        found.scorer_digests[fold] = scorer_digest(planner, fold)
+    return found
 
 
-def scorer_plan(planner: Planner, fold: str) -> Plan | None:
-    """Return a fold's scorer's plan, the same whichever outputs it is to score."""
-    return planner.score_plan(fold, _ANY_OUTPUTS)
+def scorer_digest(planner: Planner, fold: str) -> str:
+    """Digest a fold's scorer and its inputs, whichever outputs it is to score. Empty if there is no scorer."""
+    plan = planner.score_plan(fold, _ANY_OUTPUTS)
+    return digest(plan, planner.disk) if plan else ""
+
+
+def sample_plan(planner: Planner, fold: str, *, only_scoring: bool) -> Plan:
+    """Return a plan by which to check a machine. Scoring needs neither secrets nor the network."""
+    scorer = planner.score_plan(fold, _ANY_OUTPUTS) if only_scoring else None
+    return replace(scorer or planner.plan(fold), nodes=())
 
 
 def require_unchanged(run: Run, before: dict[str, FoldInputs], now: dict[str, FoldInputs]) -> None:

@@ -4,9 +4,9 @@ The event loop has a thread of its own. So it starts whether or not the caller h
 lands in a thread that is only waiting: the loop is cancelled, and has time to stop and store each fold.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -21,6 +21,8 @@ from sandbox.evidence.results import FoldResult
 from sandbox.store.folds import FoldRecord
 from sandbox.store.holding import HeldRun
 from sandbox.store.runs import Run
+
+_UPLOAD_PAUSE_S = 120
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,28 +50,12 @@ def run_batch(
     observer: Observer,
 ) -> Batch:
     """Do the jobs and publish the run. There is a result for each record, whether or not it had a job."""
-    results: dict[Path, FoldResult] = {}
-    waiting = iter(jobs)
-
-    async def work(observer: Observer) -> None:
-        for job in waiting:
-            observer.started(job.record)
-            results[job.record.dir] = await workers.finish(job)
-            observer.finished(results[job.record.dir])
-            if held.remote:
-                with _noting_failure(observer):
-                    await anyio.to_thread.run_sync(held.publish_fold, job.record)
-
-    async def work_all(observer: Observer) -> None:
-        async with anyio.create_task_group() as tasks:
-            for _ in range(min(at_once or workers.default_jobs, len(jobs))):
-                tasks.start_soon(work, observer)
-
     interrupted, upload_error = False, None
     with journal(held.run, observer) as logged:
+        queue = _Queue(held, jobs, workers, logged)
         try:
             logged.begin(held.run, len(jobs), len(records) - len(jobs))
-            run_loop(lambda: work_all(logged))
+            run_loop(partial(queue.drain, workers.make_room(min(at_once or workers.default_jobs, len(jobs)))))
         except KeyboardInterrupt:
             interrupted = True
             logged.note("Interrupted.")
@@ -77,13 +63,46 @@ def run_batch(
         held.publish()
     except SandboxError as error:
         upload_error = error
-    ordered = tuple(results.get(record.dir) or record.result() for record in records)
-    return Batch(run=held.run, results=ordered, interrupted=interrupted, upload_error=upload_error)
+    except KeyboardInterrupt:
+        interrupted = True
+    results = tuple(queue.results.get(record.dir) or _as_left(record) for record in records)
+    return Batch(run=held.run, results=results, interrupted=interrupted, upload_error=upload_error)
 
 
-@contextmanager
-def _noting_failure(observer: Observer) -> Iterator[None]:
-    try:
-        yield
-    except SandboxError as error:
-        observer.note(f"An upload failed, and will be tried again at the end: {error.message}")
+class _Queue:
+    """Jobs, and the tasks that take them in turn. A job that waits costs no task and no plan."""
+
+    def __init__(self, held: HeldRun, jobs: Sequence[Job], workers: Workers, observer: Observer) -> None:
+        self.results: dict[Path, FoldResult] = {}
+        self._held = held
+        self._waiting = iter(jobs)
+        self._workers = workers
+        self._observer = observer
+        self._upload_after = 0.0
+
+    async def drain(self, at_once: int) -> None:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(at_once):
+                tasks.start_soon(self._work)
+
+    async def _work(self) -> None:
+        for job in self._waiting:
+            self._observer.started(job.record)
+            result = self.results[job.record.dir] = await self._workers.finish(job)
+            self._observer.finished(result)
+            if self._held.remote and anyio.current_time() >= self._upload_after:
+                await self._upload(job.record)
+
+    async def _upload(self, record: FoldRecord) -> None:
+        try:
+            await anyio.to_thread.run_sync(self._held.publish_fold, record)
+        except SandboxError as error:
+            # A store that is down takes many seconds to say so, for which folds should not wait each time.
+            self._upload_after = anyio.current_time() + _UPLOAD_PAUSE_S
+            self._observer.note(f"An upload failed, and will be tried again at the end: {error.message}")
+
+
+def _as_left(record: FoldRecord) -> FoldResult:
+    if record.stored_result() is None and record.seal():
+        return replace(record.result(), status="interrupted", score_error="interrupted before it was scored")
+    return record.result()

@@ -19,7 +19,7 @@ from sandbox.evidence.results import FoldResult
 from sandbox.plan.model import agent_ids
 from sandbox.plan.planner import Planner
 from sandbox.runtime.live import open_sandbox
-from sandbox.store.files import walk
+from sandbox.store.files import read_regular, walk
 from sandbox.store.folds import FoldRecord
 
 MAX_METRICS_BYTES = 64 << 10
@@ -68,21 +68,30 @@ async def score_outputs(
         return replace(failed, error=str(error))
 
 
-async def score_fold(planner: Planner, record: FoldRecord, result: FoldResult, backend: str) -> FoldResult:
-    """Score a stored fold, keep the scorer's logs and events in `score/`, and return the result with its score."""
-    if planner.policy.score is None:
-        return replace(result, score=None, score_error=None)
+async def score_fold(planner: Planner, record: FoldRecord, result: FoldResult, backend: str, digest: str) -> FoldResult:
+    """Score a stored fold, keep the scorer's logs, events and `digest` in `score/`, and return the scored result."""
     folder = record.dir / "score"
+    if planner.policy.score is None:
+        shutil.rmtree(folder, ignore_errors=True)
+        return replace(result, score=None, score_error=None)
     try:
         events = await anyio.to_thread.run_sync(_begin, folder)
         try:
             scored = await score_outputs(planner, record.fold, record.output, events.write, backend)
         finally:
             events.close()
-        await anyio.to_thread.run_sync(_keep_logs, folder, scored)
+        await anyio.to_thread.run_sync(_keep, folder, scored, digest)
     except Exception as error:  # the agent's work is done and sealed: no fault of the scorer's may cost it
         scored = Scored(None, f"the scorer could not be run: {describe(error)}")
     return replace(result, score=scored.metrics, score_error=scored.error)
+
+
+def scored_by(record: FoldRecord) -> str:
+    """Return the digest of the scorer that gave a fold its score, or nothing if none did."""
+    try:
+        return read_regular(record.dir / "score" / "digest", 256).decode(errors="replace")
+    except OSError:
+        return ""
 
 
 def parse_metrics(stdout: bytes) -> dict[str, Any]:
@@ -143,6 +152,7 @@ def _begin(folder: Path) -> Log:
     return Log(folder / "events.jsonl")
 
 
-def _keep_logs(folder: Path, scored: Scored) -> None:
+def _keep(folder: Path, scored: Scored, digest: str) -> None:
+    (folder / "digest").write_text(digest)
     (folder / "stdout.log").write_bytes(scored.stdout)
     (folder / "stderr.log").write_bytes(scored.stderr)

@@ -1,5 +1,6 @@
 """Who runs the folds: this process, or a cluster whose workers each do just what this process would."""
 
+import resource
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Protocol
 
 from sandbox.batch.attempts import Job, finish_fold
 from sandbox.evidence.results import FoldResult
-from sandbox.plan.model import Image, Secret
+from sandbox.plan.model import Plan
 from sandbox.plan.planner import Planner
 from sandbox.policy.models import Policy
 from sandbox.runtime.diagnosis import choose_backend
@@ -15,6 +16,8 @@ from sandbox.runtime.secrets import read_secrets
 
 DEFAULT_JOBS = 32
 """Agents mostly wait on a model, so this is not the number of cores."""
+_FILES_PER_FOLD = 40
+_SPARE_FILES = 128
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,14 +29,17 @@ class Setup:
     policy: Policy
     exclude: tuple[str, ...]
     backend: str
-    secrets: tuple[Secret, ...]
-    image: Image | None
+    sample: Plan
+    """One plan, for what they all have in common: the secrets, the network and the image."""
 
 
 class Workers(Protocol):
     """A place to run folds."""
 
     default_jobs: int
+
+    def make_room(self, jobs: int) -> int:
+        """Get ready for so many folds at once, and return how many there is room for."""
 
     async def prepare(self, setup: Setup, planner: Planner) -> None:
         """Raise SandboxError now if no fold could start."""
@@ -50,11 +56,26 @@ class LocalWorkers:
     def __init__(self, note: Callable[[str], None] | None = None) -> None:
         self._note = note
 
+    def make_room(self, jobs: int) -> int:
+        """Raise this process's limit on open files as far as needed, since the usual 1,024 serves few sandboxes."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        allowed = max(soft, min(hard, _SPARE_FILES + jobs * _FILES_PER_FOLD))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+        room = max(1, (allowed - _SPARE_FILES) // _FILES_PER_FOLD)
+        if room < jobs and self._note:
+            self._note(f"Folds run {room} at a time, because `ulimit -Hn` allows only {hard} open files.")
+        return min(room, jobs)
+
     async def prepare(self, setup: Setup, planner: Planner) -> None:
-        """Check the secrets, and find a back end that really works."""
-        read_secrets(setup.secrets)
+        """Check the secrets and the way out to the network, and find a back end that really works."""
+        plan = setup.sample
+        read_secrets(plan.secrets)
+        if plan.allow_hosts or any(secret.upstream for secret in plan.secrets):
+            from sandbox.runtime.egress.service import check_egress  # most launches need no HTTP parser
+
+            check_egress(plan)
         self._planner = planner
-        self._backend = await choose_backend(setup.backend, setup.image, self._note)
+        self._backend = await choose_backend(setup.backend, plan.image, self._note)
 
     async def finish(self, job: Job) -> FoldResult:
         """Bring a fold to its result."""

@@ -64,6 +64,10 @@ class Cluster:
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self._client.close()
 
+    def make_room(self, jobs: int) -> int:
+        """Each worker makes room for its own threads."""
+        return jobs
+
     async def prepare(self, setup: Setup, planner: Planner) -> None:
         """Have each worker that is there now check itself. One that joins later does so before its first fold."""
         # As bytes, only the workers need our package, and not the scheduler.
@@ -144,7 +148,9 @@ def _finish(setup: bytes, pickled: bytes) -> FoldResult:
         # Dask cannot stop a thread. It only marks the task, once the launcher has cancelled it or has died.
         return task.state == "cancelled" or worker.status.name in ("closing", "closed")
 
-    return anyio.run(_finish_unless, abandoned, _workers(setup), job)
+    workers = _workers(setup)
+    workers.make_room(worker.state.nthreads)
+    return anyio.run(_finish_unless, abandoned, workers, job)
 
 
 async def _finish_unless(abandoned: Callable[[], bool], workers: LocalWorkers, job: Job) -> FoldResult:

@@ -53,7 +53,6 @@ class FoldInputs:
     """What a fold was launched with, so that a resumed run can tell whether it still has the same."""
 
     digest: str
-    scorer_digest: str | None = None
     tokens: tuple[str, ...] = ()
     """Its leak tokens, which a shared report leaves out."""
 

@@ -224,6 +224,15 @@ def test_a_full_disk_is_never_clean(tmp_path, flood):
     assert "No space left on device" in result.folds["1"]["error"]
 
 
+@pytest.mark.parametrize(("limit", "said"), [("-Sn", "6 folds to do"), ("-n", "Folds run 1 at a time")])
+def test_a_low_limit_on_open_files_fails_no_fold(tmp_path, limit, said):
+    project = make_project(tmp_path, "sleep 0.1", range(6), score=None)
+    command = ["sh", "-c", f'ulimit {limit} 64 && exec "$@"', "sh", *cli_command("launch")]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert said in done.stderr
+
+
 def test_bad_usage_exits_with_2_and_no_traceback(tmp_path):
     done = cli("launch", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import require_program
 
-KEY, SECRET = "dummy-key", "dummy-secret"
+KEY, ADMIN_KEY, SECRET = "dummy-key", "dummy-admin-key", "dummy-secret"
 BUCKET = "bucket"
 
 
@@ -28,6 +28,7 @@ def client_environment(port, folder):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_MAX_ATTEMPTS": "1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": str(folder / "no-config"),
         "AWS_SHARED_CREDENTIALS_FILE": str(folder / "no-credentials"),
@@ -38,11 +39,16 @@ def client_environment(port, folder):
 
 @contextmanager
 def serve_s3(folder):
-    """Serve one empty bucket, set the environment for it, and yield an fsspec file system."""
+    """Serve one empty bucket, set the environment for it, and yield its administrator's file system."""
     import s3fs
 
-    identity = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    # An administrator's first write creates the bucket, as no ordinary user's does.
+    actions = {ADMIN_KEY: ["Admin"], KEY: ["Read", "Write", "List"]}
+    identities = [
+        {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET}], "actions": allowed}
+        for key, allowed in actions.items()
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [
@@ -74,7 +80,7 @@ def serve_s3(folder):
             for name, value in client_environment(ports["s3.port"], folder).items():
                 patch.setenv(name, value)
             _await_port(server, ports["s3.port"], folder / "weed.log")
-            fs = s3fs.S3FileSystem(use_listings_cache=False)
+            fs = s3fs.S3FileSystem(key=ADMIN_KEY, secret=SECRET, use_listings_cache=False)
             fs.mkdir(BUCKET)
             yield fs
         finally:
