@@ -265,8 +265,8 @@ PROGRAMS: dict[str, Handler] = {
     **_each("curl wget", _download),
     **_each(
         "alias arch bc cal clear date dc dirs disown expr free getconf getent getopts groups hash help history "
-        "hostname id jobs kill let locale logger lscpu man nproc pgrep pkill printenv ps shopt sleep stty sync top tput "
-        "tr tty type ulimit umask uname unalias uptime wait whereis which whoami yes",
+        "hostname id jobs kill let locale logger lscpu man nproc pgrep pkill printenv ps shopt sleep stty sync top "
+        "tput tr tty type ulimit umask uname unalias uptime wait whereis which whoami yes",
         lambda _: None,
     ),
     "dd": _dd,

@@ -29,7 +29,7 @@ def parse(script: str) -> Node:
     source = script.replace(UNKNOWN, _UNKNOWN_MARK).encode(errors="replace")
     root = parser.parse(source).root_node
     for _ in range(_MAX_REPAIRS):
-        repaired = _lift_heredoc(source, root) or _brace_variables(source, root)
+        repaired = _lift_heredoc(source, root) or _brace_variables(source, root) or _plain_test(source, root)
         if not repaired:
             break
         source, root = repaired, parser.parse(repaired).root_node
@@ -83,6 +83,14 @@ def _lift_heredoc(source: bytes, root: Node) -> bytes | None:
         word = f"< {_HEREDOC}{'x' if delimiter == operator[2] else 'q'}{body.hex()}".encode()
         rest = source[end.end() :].removeprefix(b"\n")
         return source[: operator.start()] + word + source[operator.end() : line_end.end()] + rest
+    return None
+
+
+def _plain_test(source: bytes, root: Node) -> bytes | None:
+    """Write a `[` that the grammar cannot read as `test`, or it would swallow the commands that follow."""
+    for node in walk(root) if root.has_error else ():
+        if node.type == "test_command" and node.has_error and node.children[0].type == "[":
+            return source[: node.start_byte] + b"test " + source[node.start_byte + 1 :]
     return None
 
 
