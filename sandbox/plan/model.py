@@ -14,6 +14,7 @@ WORKSPACE = "/workspace"
 OUTPUT = "/workspace/output"
 HOME = "/home/agent"
 USER = "agent"
+HOSTNAME = "sandbox"
 PRIVATE_PATHS = (OUTPUT, "/tmp", "/dev/shm", HOME)  # noqa: S108 - these are the guest's own
 """Writable in every sandbox."""
 RUNNER_FOLDER = "/.sandbox"

@@ -6,10 +6,9 @@ import stat
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from sandbox.plan.model import HOME, USER, Content, Link, agent_ids
+from sandbox.plan.model import HOME, HOSTNAME, USER, Content, Link, agent_ids
 from sandbox.plan.paths import RESERVED, follow, is_within, join, nearest
 
-HOSTNAME = "sandbox"
 PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 RULE = "the system"
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from sandbox.errors import SandboxError, UnavailableError
 from sandbox.plan.model import WORKSPACE, Content, Plan
+from sandbox.plan.paths import is_within
 from sandbox.runtime.mountinfo import parse_mounts
 from sandbox.runtime.protocol import Channel, Message, pack
-from sandbox.runtime.root import Root, is_within
+from sandbox.runtime.root import Root
 
 _PATHS_PER_REQUEST = 2000
 _NOT_THERE = "-x"

@@ -18,10 +18,10 @@ from anyio.abc import TaskGroup
 from sandbox.errors import SandboxError, UnavailableError, UsageError
 from sandbox.evidence.results import LimitName
 from sandbox.plan.model import WORKSPACE, Image, Plan
+from sandbox.plan.paths import nearest
 from sandbox.runtime.changes import write_changes
 from sandbox.runtime.collect import collect_folder, open_child
 from sandbox.runtime.protocol import Awaited, Message, RunnerGoneError, pack
-from sandbox.runtime.root import innermost
 from sandbox.runtime.streams import Drain, Writer, agent_pipe, feed
 from sandbox.runtime.supervisor import Outcome, Supervisor, sole_exception
 
@@ -212,7 +212,7 @@ class LiveSandbox:
     def _open_dead_folder(self, guest_folder: str) -> Iterator[int | None]:
         """Walk down from the folder's mount, following no link."""
         root, tmpfs_fds = self._supervisor.root, self._supervisor.tmpfs_fds
-        top = innermost(guest_folder, {*tmpfs_fds, *root.copies})
+        top = nearest(guest_folder, {*tmpfs_fds, *root.copies}) or "/"
         with contextlib.ExitStack() as opened:
             fd: int | None = tmpfs_fds.get(top)
             if top in root.copies:

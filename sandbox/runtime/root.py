@@ -5,16 +5,16 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from posixpath import dirname
 from typing import Literal
 
 from sandbox.errors import SandboxError
 from sandbox.plan.model import HOME, OUTPUT, WORKSPACE, Bind, Content, Folder, Link, Node, Plan, agent_ids
+from sandbox.plan.paths import lineage, nearest
 from sandbox.runtime.mountinfo import host_mounts
 
-HOSTNAME = "sandbox"
 MAX_COPIED_BYTES = 32 << 10
 """A file up to this size is cheaper to copy than to mount."""
 MAX_FILE_MOUNTS = 1000
@@ -54,18 +54,6 @@ class Root:
     mounts: tuple[Mount, ...]
     copies: tuple[str, ...]
     """The guest paths that are writable and lie in the skeleton: HOME and the writable entries."""
-
-
-def is_within(path: str, folder: str) -> bool:
-    """Return whether a normal, absolute path is the folder or lies below it."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def innermost(path: str, folders: Collection[str]) -> str:
-    """Return the nearest of the folders that is the path or lies above it, or else the root."""
-    while path != "/" and path not in folders:
-        path = dirname(path)
-    return path
 
 
 def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = ()) -> Root:
@@ -126,7 +114,7 @@ class _Builder:
         )
 
     def _is_writable(self, guest_path: str) -> bool:
-        return self._areas[innermost(guest_path, self._areas)]
+        return self._areas[nearest(guest_path, self._areas) or "/"]
 
     def _hand_over(self, guest_path: str) -> None:
         if self._owner and self._is_writable(guest_path):
@@ -216,14 +204,9 @@ class _Builder:
             if mount.kind == "bind":
                 binds.setdefault(mount.source, []).append(mount)
         for point in {mount.point for mount in host_mounts()}:
-            for source in _parents(point):
+            for source in lineage(dirname(point)):
                 for bind in binds.get(source, ()):
                     with contextlib.suppress(OSError):  # it is covered by another mount, or out of reach
                         os.stat(point)
                         guest_path = bind.guest_path + point[len(source) :]
                         self._mounts.setdefault(guest_path, Mount(guest_path, "bind", point))
-
-
-def _parents(path: str) -> Iterable[str]:
-    while (parent := dirname(path)) != path:
-        yield (path := parent)

@@ -14,12 +14,13 @@ import anyio.to_thread
 import docker.errors
 
 from sandbox.errors import UnavailableError
-from sandbox.plan.model import RUNNER_FOLDER, WORKSPACE, Content, Link, agent_ids
+from sandbox.plan.model import HOSTNAME, RUNNER_FOLDER, WORKSPACE, Content, Link, agent_ids
+from sandbox.plan.paths import is_within, nearest
 from sandbox.runtime.backends.base import Backend, runner_path
 from sandbox.runtime.backends.daemon import client, docker_errors, remove_container
 from sandbox.runtime.backends.images import empty_image, prepare_image
 from sandbox.runtime.meters import CPU_PERIOD_US
-from sandbox.runtime.root import HOSTNAME, Mount, innermost, is_within
+from sandbox.runtime.root import Mount
 from sandbox.runtime.seccomp import docker_profile
 
 _RUNNER, _SOCKET = f"{RUNNER_FOLDER}/runner", f"{RUNNER_FOLDER}/channel"
@@ -78,7 +79,7 @@ class DockerBackend(Backend):
             part for part, source in sources.items() if os.path.realpath(source) == source and os.path.exists(source)
         }
         covered = parts | {mount.guest_path for mount in self.root.mounts}
-        return {part for part in parts if innermost(os.path.dirname(part), covered) == "/"}
+        return {part for part in parts if nearest(os.path.dirname(part), covered) in (None, "/")}
 
     def _mounts(self) -> list[Mount]:
         """Return the mounts, less /proc and /dev, which Docker makes itself."""

@@ -6,10 +6,10 @@ import socket
 from pathlib import Path
 
 from sandbox.errors import SandboxError, UnavailableError
-from sandbox.plan.model import agent_ids
+from sandbox.plan.model import HOSTNAME, agent_ids
 from sandbox.runtime.backends.base import ChildBackend, namespace_hint, needs_user_namespace, runner_path
 from sandbox.runtime.protocol import Channel, Message, pack
-from sandbox.runtime.root import HOSTNAME, Mount
+from sandbox.runtime.root import Mount
 
 MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_BIND, MS_REC, MS_PRIVATE = 0x2, 0x4, 0x8, 0x1000, 0x4000, 0x40000
 MOUNT_ATTR_RDONLY, MOUNT_ATTR_NOSUID, MOUNT_ATTR_NODEV = 0x1, 0x2, 0x4

@@ -5,9 +5,9 @@ import shutil
 import socket
 
 from sandbox.errors import UnavailableError
-from sandbox.plan.model import agent_ids
+from sandbox.plan.model import HOSTNAME, agent_ids
 from sandbox.runtime.backends.base import ChildBackend, namespace_hint, needs_user_namespace, runner_path
-from sandbox.runtime.root import HOSTNAME, Mount, Root
+from sandbox.runtime.root import Mount, Root
 
 # nsjail's own defaults (4 GiB of address space, 1 MiB files, 32 descriptors, 600 s) kill real agents.
 # Ours are held from outside, the same on every back end, so here each limit stays as it was inherited.
