@@ -6,6 +6,7 @@ store is one checksummed file, replaced whole, so damage or a race between launc
 """
 
 import hashlib
+import io
 import itertools
 import os
 import stat
@@ -16,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 import platformdirs
@@ -86,7 +87,7 @@ class Digests:
         now = time.time()
         with open_regular(host_path) as file:
             status = os.fstat(file.fileno())
-            digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
         if status.st_ctime <= now - SETTLING_S:
             self._store.put(_stamp(status), digest)
         return digest
@@ -97,7 +98,7 @@ class Digests:
 
 
 @contextmanager
-def open_regular(host_path: str) -> Iterator[IO[bytes]]:
+def open_regular(host_path: str) -> Iterator[io.BufferedReader]:
     """Open a file, without waiting for ever if it has become a pipe since the plan saw it."""
     with open(os.open(host_path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):

@@ -52,8 +52,8 @@ class Catalogue:
         self._targets = set(planner.fold_ids)
         holdings = {item: self._holding(item) for item in planner.items}
 
-        self.unreadable: dict[str | None, list[NotScanned]] = defaultdict(list)
-        """By item, the answers that nothing could be compared with."""
+        self.unreadable: dict[str, NotScanned] = {}
+        """By host path, the answers that nothing could be compared with."""
         self.answers = [*self._file_answers(holdings), *self._record_answers(holdings)]
         self.items_by_path = {answer.host_path: answer.items for answer in self.answers if answer.record is None}
         self.by_digest: dict[str, list[int]] = defaultdict(list)
@@ -117,8 +117,7 @@ class Catalogue:
                 digest, size_bytes = self._digests.of(host_path), os.path.getsize(host_path)
             except OSError as error:
                 reason = f"this answer cannot be read ({error.strerror}), so nothing was compared with it"
-                for owner in items or [None]:
-                    self.unreadable[owner].append(NotScanned(path=name, reason=reason))
+                self.unreadable[host_path] = NotScanned(path=name, reason=reason)
                 continue
             group = self.group_of(items[0]) if items else None
             yield AnswerText(

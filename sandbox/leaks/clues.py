@@ -202,4 +202,5 @@ def _origin(kind: OriginKind, guest_path: str, host_path: str | None, entry: Ent
 
 
 def _clues(origin: Origin, sightings: Sightings) -> Iterator[Clue]:
-    return (Clue(origin, seen) for seen in (*sightings.answers, *sightings.mentions, *sightings.unread))
+    everything: tuple[Sighting | Mention | str, ...] = (*sightings.answers, *sightings.mentions, *sightings.unread)
+    return (Clue(origin, seen) for seen in everything)

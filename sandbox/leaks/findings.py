@@ -44,7 +44,7 @@ class FoldJudge:
     def judge(self, clues: Iterable[Clue]) -> FoldLeaks:
         """Return the fold's result, in order of path."""
         leaks: dict[object, Leak] = {}
-        unread = [gap for item in (*self._plan.held, None) for gap in self._catalogue.unreadable.get(item, ())]
+        unread = [gap for path, gap in self._catalogue.unreadable.items() if nearest(path, self._answer_paths)]
         for clue in clues:
             origin, seen = clue.origin, clue.seen
             if self._allowances.cover(origin):

@@ -16,7 +16,7 @@ from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.phrases import LONG_WORDS, PHRASE, Form, form_of, forms_of, has_other_scripts
 from sandbox.leaks.words import Hashes, Indices, Sieve, Words, split_words
 
-MAX_PHRASES = 2_000_000
+MAX_PHRASES = 2_500_000
 _ROW_LENGTHS_TRIED = 8
 _MANY_COMMON_ANSWERS = 8
 

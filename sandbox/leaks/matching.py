@@ -5,6 +5,7 @@ from collections import Counter
 from typing import IO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.index import NeedleIndex, PhraseIndex
@@ -84,17 +85,17 @@ class _Tally:
 
         # Repeating one phrase adds nothing.
         once = np.sort(np.unique(clusters * len(index.hashes) + entries, return_index=True)[1])
-        places, entries, forms, clusters, letters = (a[once] for a in (places, entries, forms, clusters, letters))
+        places, entries, clusters, letters = places[once], entries[once], clusters[once], letters[once]
         own_letters = letters * index.is_own[entries]
         in_excerpt = (np.bincount(clusters, own_letters) >= EXCERPT_LETTERS)[clusters]
         in_stretch = (np.bincount(clusters, letters) >= EXCERPT_LETTERS)[clusters]
         in_whole = self._in_whole(entries)
 
-        self._telling.update(np.unique(forms[in_excerpt | in_whole]).tolist())
-        counted = in_stretch | in_whole
-        self._count(passage, places[counted], entries[counted])
+        self._telling.update(np.unique(index.forms[entries[in_excerpt | in_whole]]).tolist())
+        if (counted := in_stretch | in_whole).any():
+            self._count(passage, places[counted], entries[counted])
 
-    def _in_whole(self, entries: Indices) -> np.ndarray:
+    def _in_whole(self, entries: Indices) -> NDArray[np.bool_]:
         """Mark the matches of each form whose own text is nearly all here, however boilerplate spreads it out."""
         index = self._index
         own = np.unique(entries[index.is_own[entries]])

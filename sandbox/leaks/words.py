@@ -95,7 +95,7 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
     eights = np.ndarray(len(text) + 1, "<u8", padded, offset=1, strides=(1,))
 
     def read(offsets: Indices) -> Hashes:
-        return eights[offsets] | _LOWER_CASE
+        return np.asarray(eights[offsets] | _LOWER_CASE)
 
     hashes = read(starts)
     hashes &= _FIRST_BYTES.take(lengths, mode="clip")
@@ -154,7 +154,7 @@ class Sieve:
         slots = self._slots.take((hashes >> self._shift).view(np.int64), mode="wrap")
         places = np.flatnonzero(slots != 0)
         bits = _bits(hashes.take(places))
-        return places[slots.take(places) & bits == bits]
+        return places.compress(slots.take(places) & bits == bits)
 
 
 def _bits(hashes: Hashes) -> NDArray[np.uint8]:
