@@ -1,0 +1,152 @@
+"""`sandbox exec`: one command, confined."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import anyio
+import click
+
+from sandbox.batch.recording import Recording
+from sandbox.cli.main import fail
+from sandbox.cli.options import backend_option
+from sandbox.cli.pipes import fill_closed_streams
+from sandbox.cli.relay import Relay
+from sandbox.errors import SandboxError, UsageError
+from sandbox.evidence.results import FoldResult
+from sandbox.executor.request import Request, make_planner, policy_file
+from sandbox.plan.model import Plan
+from sandbox.store.runs import create_run
+
+TIMED_OUT, OUR_FAULT = 124, 125
+_MOST_SHOWN = 5
+_LIMITS = {
+    "timeout": ("DURATION", "Stop after this long, such as 90s or 20m.  [default: never]"),
+    "memory": ("SIZE", "Memory in all, such as 512MiB."),
+    "cpus": ("N", "Cores' worth of CPU."),
+    "cpu-time": ("DURATION", "CPU time in all."),
+    "processes": ("N", "Processes and threads at once."),
+    "tmp": ("SIZE", "For each of /tmp and /dev/shm."),
+    "output": ("SIZE", "For /workspace/output."),
+    "disk": ("SIZE", "What may be added to HOME and the writable copies."),
+    "events": ("N", "Recorded events."),
+}
+
+
+class _Command(click.Command):
+    """Any other exit code could be the command's own, so whatever goes wrong on our side gives 125."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.show()
+            sys.exit(OUR_FAULT)
+
+    def invoke(self, ctx: click.Context) -> NoReturn:
+        try:
+            sys.exit(super().invoke(ctx))
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except (SandboxError, OSError) as error:
+            fail(error, OUR_FAULT)
+        except Exception as error:
+            if os.environ.get("SANDBOX_DEBUG"):
+                raise
+            fail(f"internal error: {error!r}\nhint: set SANDBOX_DEBUG=1 for the traceback", OUR_FAULT)
+
+
+def _limit_options(function: Callable[..., int]) -> Callable[..., int]:
+    for name, (metavar, text) in reversed(_LIMITS.items()):
+        function = click.option(f"--{name}", metavar=metavar, help=text)(function)
+    return function
+
+
+@click.command("exec", cls=_Command, context_settings={"allow_interspersed_args": False})
+@click.option("--read", multiple=True, metavar="PATH", help="Show this, read-only. Also SRC:DEST. Repeatable.")
+@click.option("--write", multiple=True, metavar="PATH", help="Show a private, writable copy of this. Repeatable.")
+@click.option("--hide", multiple=True, metavar="GLOB", help="Leave this out of what is shown. Repeatable.")
+@click.option("--tool", "tools", multiple=True, metavar="NAME", help="A program or environment to mount. Repeatable.")
+@click.option("--allow-host", "hosts", multiple=True, metavar="HOST", help="A host that may be reached. Repeatable.")
+@click.option("--env", "env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass ours. Repeatable.")
+@click.option(
+    "--secret", "secrets", multiple=True, metavar="NAME", help="Pass our variable, and redact it. Repeatable."
+)
+@click.option("--image", metavar="NAME", help="Take the system from this Docker image.")
+@click.option("--fold", metavar="ID", help="Run inside this fold of the policy.")
+@click.option("--policy", type=click.Path(path_type=Path), metavar="FILE", help="[default with --fold: ./sandbox.yaml]")
+@_limit_options
+@backend_option
+@click.option("--out", metavar="DIR", help="The run's folder.  [default: a new one in the user's state folder]")
+@click.option("-q", "--quiet", is_flag=True, help="Say nothing of findings, changes and outputs.")
+@click.argument("argv", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def command(argv: tuple[str, ...], backend: str, out: str | None, quiet: bool, **flags: Any) -> int:
+    """Run one command, confined and recorded.
+
+    It sees the system and an empty workspace, and whatever the flags add. With --fold or --policy, it
+    sees what that fold would. Exits with the command's code, 124 on a timeout, and 125 if the fault
+    is ours or lies in the flags or the policy.
+    """
+    fill_closed_streams()
+    plan, policy = _plan(**flags)
+    run, record = create_run(out, kind="exec", fold=plan.fold, project=plan.project, policy=policy)
+    recording = Recording(plan, record)
+    exit_code = anyio.run(Relay(recording, argv).run, backend)
+    result = recording.result
+    if result.error:
+        raise SandboxError(result.error)
+    if result.limit:
+        _say(f"stopped by the limit on {result.limit}" if result.limit != "timeout" else "timed out")
+    for line in () if quiet else _news(result, out or run.info.id):
+        _say(line)
+    # A limit can be found to be passed only as the command ends, which must not then look like a success.
+    return TIMED_OUT if result.limit == "timeout" else exit_code or (137 if result.limit else 0)
+
+
+def _plan(fold: str | None, policy: Path | None, **flags: Any) -> tuple[Plan, str | None]:
+    request = Request(
+        cwd=os.getcwd(),
+        allow_hosts=flags.pop("hosts"),
+        env=dict(map(_variable, flags.pop("env"))),
+        limits={key: value for name in _LIMITS if (value := flags.pop(key := name.replace("-", "_"))) is not None},
+        **flags,
+    )
+    if fold is None and policy is None:
+        return request.plan(), None
+    planner = make_planner(policy or "sandbox.yaml")
+    plan = request.plan_fold(planner, fold)
+    # Looking around is no attempt at the task, so nothing is owed.
+    rules = tuple(rule for rule in plan.rules if not rule.must and rule.action != "file")
+    return replace(plan, rules=rules, outputs=()), policy_file(planner)
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals and name not in os.environ:
+        raise UsageError(f"--env {name}: that variable is not set", f"export it, or write --env {name}=VALUE")
+    return name, value if equals else os.environ[name]
+
+
+def _news(result: FoldResult, run: str) -> Iterator[str]:
+    yield from (f"{finding.kind}: {finding.path}: {finding.message}" for finding in result.findings[:_MOST_SHOWN])
+    if len(result.findings) > _MOST_SHOWN:
+        yield f"and {len(result.findings) - _MOST_SHOWN} more findings: sandbox audit {run}"
+    if result.status != "interrupted":
+        yield from (f"unverified: {gap}" for gap in result.gaps[:_MOST_SHOWN])
+    yield from result.warnings[:_MOST_SHOWN]
+    with contextlib.suppress(OSError):
+        if os.listdir(output := Path(result.dir, "output")):
+            yield f"outputs are in {output}"
+    if Path(result.dir, "changes", "changes.json").exists():
+        yield f"there are changes to review: sandbox diff {run}"
+
+
+def _say(line: str) -> None:
+    from sandbox.report.wording import printable
+
+    with contextlib.suppress(OSError):
+        click.echo(f"sandbox: {printable(line)}", err=True)
