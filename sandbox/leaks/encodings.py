@@ -1,36 +1,20 @@
-"""Other readings of a block of text: its escapes undone, and its base64 and hex decoded.
-
-A reading keeps the block's line numbers, so a line end that it uncovers is given as a carriage return.
-"""
+"""Data that is written as text: base64, base32, base85, uuencoding and hex."""
 
 import base64
 import binascii
-import html
 import itertools
 import re
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.leaks.compression import compression_of, embedded_streams
+from sandbox.leaks.escapes import narrowed
 from sandbox.leaks.words import Words
-
-_BACKSLASH = re.compile(
-    rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|x[0-9a-fA-F]{2}|[0-3][0-7]{2}"
-    rb"|[nrtfb\\/\"'_.*-])"
-)
-_ENTITY = re.compile(rb"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z]{2,8});")
-_INLINE_TAG = re.compile(rb"</?(?:span|a|b|i|em|strong|code|mark|wbr|w:(?!p>|tc>|tab|br)\w+)(?: [^<>\n]{0,500})?/?>")
-_LINE_TAG = re.compile(rb"<(?:/tr|/p|/w:p|/row|br ?/?)>")
-_TAG = re.compile(rb"</?[a-zA-Z][\w:.-]*(?: [^<>\n]{0,500})?/?>")
-_PERCENT = re.compile(rb"%[0-9a-fA-F]{2}")
-_QUOTED_PRINTABLE = re.compile(rb"=(?:3D|[C-F][0-9A-F]=[89AB][0-9A-F])")
-_SPACED_BY_ZEROS = re.compile(rb"\0[ -~]\0{1,3}[ -~]\0{1,3}[ -~]\0{1,3}[ -~]\0")
 
 _BASE64_ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_ALPHABET))
@@ -43,6 +27,8 @@ _BASE32 = re.compile(rb"[A-Z2-7]{16,}")
 _HEX_DUMP = re.compile(rb"(?:^[0-9a-f]{6,8}:? +(?:[0-9a-f]{2,4} {1,2}){0,15}[0-9a-f]{2,4}\b.*\n?){2,}+", re.MULTILINE)
 _HEX_DUMP_LINE = re.compile(rb"^\w+(?:: ((?:\w{2,4} )+)| +((?:\w\w {0,2}){1,16}))", re.MULTILINE)
 _HEX_LIST = re.compile(rb"\b(?:(?:0x)?[0-9a-fA-F]{2}\b[\s,:]{0,12}){8,}+")
+_UNSPACED_RUN = re.compile(rb"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]++(?![^\r\n]))*+")
+_UUENCODED = re.compile(rb"begin [0-7]{3} .*\n((?:[!-M][ -`]+\r?\n)++)")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _READABLE_STRETCH = re.compile(rb"[\t-\r -~]{24}")
 
@@ -57,66 +43,8 @@ _CLASSES = np.array(
 )
 
 
-def undo_backslashes(block: bytes) -> bytes:
-    """Undo one level of the escapes of JSON, Python, C and Markdown."""
-    return _BACKSLASH.sub(_unescape, block) if b"\\" in block else block
-
-
-def _unescape(match: re.Match[bytes]) -> bytes:
-    escape = match[0]
-    if len(escape) == 2:
-        return {b"n": b"\r", b"r": b"\r", b"t": b"\t", b"f": b" ", b"b": b" "}.get(escape[1:], escape[1:])
-    try:
-        text = escape.decode("unicode_escape").encode("utf-16", "surrogatepass").decode("utf-16")
-    except UnicodeError:
-        return b" "
-    return text.encode("utf-8" if escape[1:2] in b"uU" else "latin-1").replace(b"\n", b"\r")
-
-
-def _undo_markup(block: bytes) -> bytes:
-    if b"<" in block and b"</" in block:
-        block = _TAG.sub(b" ", _LINE_TAG.sub(b"\r", _INLINE_TAG.sub(b"", block)))
-    if b"&" in block:
-        block = _ENTITY.sub(lambda match: html.unescape(match[0].decode()).encode().replace(b"\n", b"\r"), block)
-    return block
-
-
-def _undo_percents(block: bytes) -> bytes:
-    if b"%" not in block or not _PERCENT.search(block):
-        return block
-    return unquote_to_bytes(block.replace(b"+", b" ").replace(b"%0A", b"\r").replace(b"%0a", b"\r"))
-
-
-def _undo_quoted_printable(block: bytes) -> bytes:
-    return binascii.a2b_qp(block) if b"=" in block and _QUOTED_PRINTABLE.search(block) else block
-
-
-ESCAPES: tuple[tuple[str, Callable[[bytes], bytes]], ...] = (
-    ("backslash escapes", undo_backslashes),
-    ("quoted-printable", _undo_quoted_printable),
-    ("HTML or XML", _undo_markup),
-    ("URL escapes", _undo_percents),
-)
-"""In the order in which they usually wrap one another, outermost first."""
-
-
-def narrowed(block: bytes) -> bytes | None:
-    """Return the ASCII of any UTF-16 or UTF-32 in a block, whatever its byte order and offset."""
-    if not _SPACED_BY_ZEROS.search(block):
-        return None
-    return block.replace(bytes(4), b" ").replace(b"\0", b"")
-
-
-def readable_stretches(block: bytes) -> bytes:
-    """Return the longer runs of text in a binary block, as strings(1) does."""
-    codes = np.frombuffer(b"\0" + block + b"\0", np.uint8)
-    readable = (codes - np.uint8(32) < 95) | (codes - np.uint8(9) < 5)
-    edges = np.flatnonzero(readable[1:] != readable[:-1]).reshape(-1, 2)
-    return b"\n".join(block[start:end] for start, end in edges[edges[:, 1] - edges[:, 0] >= 16].tolist())
-
-
 class Payload(NamedTuple):
-    """What a run of base64, base32 or hex decodes to."""
+    """What one run decodes to."""
 
     offset: int
     encoding: str
@@ -124,9 +52,16 @@ class Payload(NamedTuple):
     is_text: bool
 
 
+_Attempt = tuple[int, str, bytes, bool]
+"""An offset, an encoding, what the run would decode to, and whether that is from its very start."""
+
+
 def payloads(words: Words) -> Iterator[Payload]:
     """Decode the runs in a text, keeping whatever looks like text or like a file."""
-    for offset, encoding, data, aligned in itertools.chain(_dumps(words), _runs(words)):
+    found = [_dumps(words), _runs(words)]
+    if b"&" in words.text and b"@" in words.text:  # any long run of these has both, and few tables do
+        found += [_base85(words.text), _uuencoded(words.text)]
+    for offset, encoding, data, aligned in itertools.chain(*found):
         if _is_text(data):
             yield Payload(offset, encoding, data, is_text=True)
         elif (aligned and len(data) >= 96) or _holds_something(data):
@@ -145,14 +80,11 @@ def _holds_something(data: bytes) -> bool:
     if len(data) < 20:
         return False
     return bool(
-        _READABLE_STRETCH.search(data)
-        or _SPACED_BY_ZEROS.search(data)
-        or compression_of(data)
-        or next(embedded_streams(data), None)
+        _READABLE_STRETCH.search(data) or narrowed(data) or compression_of(data) or next(embedded_streams(data), None)
     )
 
 
-def _runs(words: Words) -> Iterator[tuple[int, str, bytes, bool]]:
+def _runs(words: Words) -> Iterator[_Attempt]:
     text, done = words.text, 0
     for start in _suspects(words):
         if start < done:
@@ -176,6 +108,26 @@ def _runs(words: Words) -> Iterator[tuple[int, str, bytes, bool]]:
             yield from _unhex(start, digits[0])
 
 
+def _base85(text: bytes) -> Iterator[_Attempt]:
+    for match in _UNSPACED_RUN.finditer(text):
+        if len(set(match[0][:200].translate(None, _BASE64_ALPHABET))) < 10:
+            continue  # paths, rows and URLs have only a few kinds of punctuation
+        run = b"".join(match[0].split())
+        attempts = (
+            (base64.b85decode, run.strip(b"\"',")),
+            (base64.a85decode, run.removeprefix(b"<~").partition(b"~")[0]),
+        )
+        for decode, digits in attempts:
+            with suppress(ValueError):
+                yield match.start(), "base85", decode(digits), False
+
+
+def _uuencoded(text: bytes) -> Iterator[_Attempt]:
+    for match in _UUENCODED.finditer(text):
+        with suppress(binascii.Error):
+            yield match.start(), "uuencoding", b"".join(map(binascii.a2b_uu, match[1].splitlines())), True
+
+
 def _suspects(words: Words) -> list[int]:
     """Return the offsets of the words that may be part of a run: long, and of mixed case or all hex digits."""
     places = np.flatnonzero(words.lengths >= 10)
@@ -190,7 +142,7 @@ def _suspects(words: Words) -> list[int]:
     return list(starts[mixed | hexadecimal | (lengths >= 24)].tolist())
 
 
-def _dumps(words: Words) -> Iterator[tuple[int, str, bytes, bool]]:
+def _dumps(words: Words) -> Iterator[_Attempt]:
     """Decode hex that is split into bytes, as xxd, hexdump, od and C arrays have it."""
     lengths = words.lengths.astype(np.uint8)
     if not (_eight_in_a_row(lengths == 2) or _eight_in_a_row(lengths == 4)):
@@ -208,7 +160,7 @@ def _eight_in_a_row(marks: NDArray[np.bool_]) -> bool:
     return bool(marks.any())
 
 
-def _unhex(offset: int, digits: bytes) -> Iterator[tuple[int, str, bytes, bool]]:
+def _unhex(offset: int, digits: bytes) -> Iterator[_Attempt]:
     for skip in range(2):
         with suppress(binascii.Error):
             yield offset, "hex", binascii.a2b_hex(digits[skip : len(digits) - (len(digits) - skip) % 2]), skip == 0

@@ -2,7 +2,7 @@
 
 Groups do not overlap, so the items that a fold keeps are those outside one group, and whether a
 phrase tells can be settled once. One that no kept item has is an answer's own. One that a single
-kept item has is weak: it counts only when nearly all of the answer is there. The rest is boilerplate.
+kept item has is weak: it counts only when most of the answer is there. The rest is boilerplate.
 """
 
 import io

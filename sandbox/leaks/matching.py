@@ -17,7 +17,7 @@ from sandbox.leaks.words import Indices
 
 EXCERPT_LETTERS = 80
 """This much of an answer's own text, close together, is an excerpt: about 16 words, or three lines of code."""
-NEARLY_ALL = 0.8
+MOST = 0.6
 """The share of an answer that must match when a kept item has that text too."""
 ALL_OF_A_SHORT_ONE = 0.9
 """The share of its own text that must match when an answer has too little for an excerpt."""
@@ -125,6 +125,6 @@ class _Tally:
         found: dict[int, Sighting] = {}
         for form, location in self._locations.items():
             answer, share = self._index.answer_of_form[form], self._counts[form] / int(self._index.totals[form])
-            if (form in self._telling or share >= NEARLY_ALL) and (answer not in found or share > found[answer].share):
+            if (form in self._telling or share >= MOST) and (answer not in found or share > found[answer].share):
                 found[answer] = Sighting(answer, location, share, in_first_line=form not in self._past_first_line)
         return found

@@ -23,7 +23,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from sandbox.leaks.encodings import undo_backslashes
+from sandbox.leaks.escapes import undo_backslashes, undo_markup
 from sandbox.leaks.python_objects import source_constants
 from sandbox.leaks.reading import Passage, Reader
 from sandbox.leaks.words import Words, split_words
@@ -31,7 +31,7 @@ from sandbox.leaks.words import Words, split_words
 PHRASE = np.dtype([("hash", "u8"), ("anchor", "u8"), ("weight", "u1"), ("lead", "u1"), ("weak", "?")])
 """`anchor` hashes its first four words, or a row's last four, since rows often open alike.
  `weight` is the letters that it adds to the phrase before it, and `lead` is
-what it earns besides when it opens a run. A `weak` phrase counts only towards a copy of nearly the whole answer."""
+what it earns besides when it opens a run. A `weak` phrase counts only towards a copy of most of the answer."""
 Phrases = NDArray[np.void]
 
 LONG_WORDS = 12
@@ -84,7 +84,7 @@ def forms_of(file: IO[bytes], name: str, given: Collection[str], room: int) -> I
 def form_of(file: IO[bytes], room: int) -> Form:
     """Read a file's phrases. Past `room` of them, keep its opening and an even sample of the rest."""
     form, sample = Form(), _Sample(room)
-    trail, shape, is_json = None, "text", False
+    trail, shape, is_json, is_office = None, "text", False, False
     for passage in Reader(any_script=True, decode=False).passages(file):
         if passage.place.trail[-1:] in (("zip listing",), ("tar listing",), ("gzip header",)):
             continue
@@ -92,12 +92,13 @@ def form_of(file: IO[bytes], room: int) -> Form:
         if is_first:
             trail, shape = passage.place.trail, _shape(passage)
             is_json = shape != "binary" and passage.data.lstrip()[:1] in (b"{", b"[")
+            is_office = bool(trail) and passage.data.startswith(b"<?xml")
         # Text in JSON is known as it reads once parsed. A copy of the JSON itself is read that way too.
-        data = undo_backslashes(passage.data) if is_json else passage.data
+        data = undo_backslashes(passage.data) if is_json else undo_markup(passage.data) if is_office else passage.data
         words = passage.words if data == passage.data else split_words(data, any_script=True)
         phrases = _phrases(words, shape, form, is_whole=passage.is_whole, has_header=is_first and not is_json)
-        # Binary files, and the XML inside office documents, are mostly their format's own words.
-        phrases["weak"] = shape == "binary" or (bool(trail) and data.startswith(b"<?xml"))
+        # Much of a binary file or an office document comes from the program that wrote it.
+        phrases["weak"] = shape == "binary" or is_office
         sample.add(phrases)
         form.any_script = form.any_script or (shape != "binary" and has_other_scripts(data))
     form.phrases = sample.phrases()

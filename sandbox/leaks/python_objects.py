@@ -9,15 +9,20 @@ from contextlib import suppress
 
 _FIRST_MAGIC_OF_3_11 = 3450
 _REMEMBERED = 0x80
+_MODULE_CODE = (b"c" + bytes(12), b"\xe3" + bytes(12))  # a code object that takes no arguments
 
 
 def is_compiled(head: bytes) -> bool:
-    """Say whether a file that starts so is a .pyc."""
+    """Say whether a file that starts so is a .pyc, or a module's code as `marshal` writes it."""
+    if head.startswith(_MODULE_CODE):
+        return True
     return head[2:4] == b"\r\n" and head[5:8] == bytes(3) and head[16:17] in (b"c", b"\xe3")
 
 
 def compiled_constants(pyc: bytes) -> bytes:
     """Return a line for each name and constant of a .pyc from Python 3.8 or later."""
+    if pyc.startswith(_MODULE_CODE):
+        return _Unmarshaller(pyc, since_3_11=pyc[21:22] in (b"s", b"\xf3")).text()
     return _Unmarshaller(pyc[16:], since_3_11=int.from_bytes(pyc[:2], "little") >= _FIRST_MAGIC_OF_3_11).text()
 
 

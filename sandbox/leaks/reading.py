@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
-from sandbox.leaks import containers, encodings
+from sandbox.leaks import containers, encodings, escapes
 from sandbox.leaks.blocks import blocks
 from sandbox.leaks.compression import (
     CHUNK_BYTES,
@@ -204,9 +204,9 @@ class Reader:
         if not self._decode:
             return
         if b"\0" in block:
-            if narrow := encodings.narrowed(block):
+            if narrow := escapes.narrowed(block):
                 yield from self._readings(replace(place, coding=(*place.coding, "UTF-16 or UTF-32")), narrow)
-            if stretches := encodings.readable_stretches(block):
+            if stretches := escapes.readable_stretches(block):
                 yield from self._decodings(place, stretches, split_words(stretches, any_script=False), escape)
             return
         if self._any_script and not _is_utf8(block):
@@ -233,7 +233,7 @@ class Reader:
         return True
 
     def _decodings(self, place: Place, block: bytes, words: Words, escape: int) -> Iterator[Passage]:
-        for number, (name, undo) in enumerate(encodings.ESCAPES[escape:], escape):
+        for number, (name, undo) in enumerate(escapes.ESCAPES[escape:], escape):
             if (plain := undo(block)) != block:
                 yield from self._readings(replace(place, coding=(*place.coding, name)), plain, escape=number)
 

@@ -1,6 +1,7 @@
 """Forms in which an answer or a token reaches a visible file, and innocent look-alikes (model-labelled)."""
 
 import base64
+import binascii
 import bz2
 import codecs
 import gzip
@@ -125,6 +126,11 @@ EDITS = {
     "compiled": compiled(ANSWER),
     "compiled, in a wheel": zipped(compiled(ANSWER)),
     "a row for each line": database(*LINES),
+    "marshalled": compiled(ANSWER)[16:],
+    "base85": base64.b85encode(ANSWER.encode()),
+    "Ascii85": base64.a85encode(ANSWER.encode(), wrapcol=76, adobe=True),
+    "uuencoded": b"begin 644 x\n"
+    + b"".join(binascii.b2a_uu(line.encode()) for line in re.findall("(?s).{1,45}", ANSWER)),
     "ROT13": codecs.encode(ANSWER, "rot13"),
 }
 

@@ -8,6 +8,7 @@ import random
 import pytest
 
 from sandbox.leaks import index
+from tests.leaks.packing import zipped
 from tests.leaks.projects import ANSWER, module, paths, project, scan, scan_all
 
 HEADER = "time,site,depth_m,replicate,moisture\n"
@@ -109,6 +110,15 @@ def test_binary_answer(tmp_path):
     images = [b"\x89PNG\0" + random.Random(n).randbytes(30_000) for n in (1, 2, 3, 4)]
     files = {"packed": gzip.compress(images[0]), "embedded": images[3] + images[0], "another": images[3]}
     assert leaking(tmp_path, images[:3], files) == {"packed", "embedded"}
+
+
+def test_office_document_is_known_by_its_text_and_not_its_markup(tmp_path):
+    def document(text):
+        styles = "".join(f'<w:style w:type="paragraph" w:styleId="Heading{n}"/>' for n in range(900))
+        return zipped(f'<?xml version="1.0"?>{styles}<w:p><w:t>{text}</w:t></w:p>')
+
+    files = {"as text": ANSWER, "another document": document("Minutes of the meeting")}
+    assert leaking(tmp_path, [document(ANSWER), "a", "b"], files) == {"as text"}
 
 
 def test_compressed_answer_is_known_by_its_content(tmp_path):
