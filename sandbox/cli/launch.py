@@ -1,5 +1,7 @@
 """`sandbox launch`."""
 
+import logging
+import os
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -44,6 +46,8 @@ def command(ctx: click.Context, /, policy_path: Path, cluster: str | None, as_js
     """Scan, run, score and audit folds."""
     named = ctx.get_parameter_source("policy_path") != ParameterSource.DEFAULT
     options = Options(policy=policy_path if named else None, **given)
+    if cluster is not None and not os.environ.get("SANDBOX_DEBUG"):
+        logging.disable()  # Dask logs a traceback for what the folds' results already say
     try:
         with watching() as observer, open_workers(cluster, observer) as workers:
             batch = launch(options, workers, observer)

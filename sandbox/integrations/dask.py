@@ -9,22 +9,25 @@ unfinished attempt there, keeps it, and starts a new one.
 # mypy: disable-error-code=no-untyped-call
 
 import functools
-import os
+import json
 import pickle
 import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
 import anyio
 import anyio.to_thread
-from distributed import Client, Future, KilledWorker, Reschedule, get_worker
+from distributed import Client, Future, KilledWorker, Reschedule, Security, get_worker
+from distributed.comm import connect
 
 from sandbox.batch.attempts import Job, failed_fold
 from sandbox.batch.faults import describe
 from sandbox.batch.observers import Observer
+from sandbox.batch.scheduling import run_loop
 from sandbox.batch.workers import LocalWorkers, Setup
 from sandbox.errors import SandboxError, UnavailableError, UsageError
 from sandbox.evidence.results import FoldResult
@@ -49,14 +52,13 @@ class Cluster:
         self._observer = observer
 
     def __enter__(self) -> Self:
-        where = {"scheduler_file" if self._address.endswith(".json") else "address": self._address}
         hint = "check the address, such as tcp://HOST:8786, and for tls:// Dask's certificate settings"
-        if not self._address or ("scheduler_file" in where and not os.path.isfile(self._address)):
-            raise UsageError(f"--cluster names no scheduler: {self._address!r}", hint)
         try:
-            self._client = Client(**where, timeout=_CONNECT_S, set_as_default=False)
-        except (ValueError, TypeError) as error:
-            raise UsageError(f"cannot use the cluster {self._address}: {error}", hint) from error
+            address = _address_in(self._address) if self._address.endswith(".json") else self._address
+            run_loop(functools.partial(_knock, address))
+            self._client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+        except (ValueError, TypeError, LookupError, FileNotFoundError) as error:
+            raise UsageError(f"cannot use the cluster {self._address!r}: {error}", hint) from error
         except (OSError, RuntimeError) as error:
             raise UnavailableError(f"no scheduler answers at {self._address}: {error}", hint) from error
         return self
@@ -100,13 +102,24 @@ class Cluster:
         except SandboxError as error:
             return failed_fold(job.record, describe(error))
         except Exception as error:  # Dask has many ways to say that the scheduler is gone
-            return failed_fold(job.record, f"the cluster did not finish the fold: {error!r}")
+            cause = describe(error) if self._client.status == "running" else "the scheduler was lost"
+            return failed_fold(job.record, f"the cluster did not finish the fold: {cause}")
+
+
+def _address_in(scheduler_file: str) -> str:
+    return str(json.loads(Path(scheduler_file).read_bytes())["address"])
+
+
+async def _knock(address: str) -> None:
+    """A client that is given a wrong address hangs as it closes, and a bare connection does not."""
+    connection = await connect(address, timeout=_CONNECT_S, **Security().get_connection_args("client"))
+    await connection.close()
 
 
 async def _stop(future: "Future[FoldResult] | None", job: Job) -> None:
     with anyio.move_on_after(_STOP_S):
         if future is not None:
-            with suppress(OSError):
+            with suppress(Exception):  # with the scheduler gone, the worker stops by itself
                 await anyio.to_thread.run_sync(future.cancel, abandon_on_cancel=True)
         while is_held(job.record.dir):  # noqa: ASYNC110 - a lock on another machine sends no event
             await anyio.sleep(_POLL_S)

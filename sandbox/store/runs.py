@@ -13,6 +13,7 @@ import platformdirs
 
 from sandbox.errors import UsageError
 from sandbox.evidence.codec import from_json, to_json
+from sandbox.policy.ids import loose_id
 from sandbox.store.files import PART, read_regular, write_atomically
 from sandbox.store.folds import FoldRecord, folder_names
 from sandbox.store.locks import LOCK
@@ -67,16 +68,19 @@ class Run:
     def folds(self, fold_ids: Sequence[str] = ()) -> Iterator[FoldRecord]:
         """Return a record for each repeat of the given folds, or of all, whether or not it has run."""
         names = folder_names(self.info.folds)
-        if unknown := [fold for fold in fold_ids if fold not in names]:
-            shown = ", ".join(self.info.folds[:20]) + (", ..." if len(names) > 20 else "")
-            raise UsageError(f"run {self.info.id} has no fold {unknown[0]}", f"its folds are {shown}")
-        wanted = set(fold_ids or names)
+        wanted = {fold if fold in names else self._meant_by(fold) for fold in fold_ids} or names
         return (
             FoldRecord(self.dir / "folds" / (name if repeat == 1 else f"{name}@{repeat}"), self.info.id, fold, repeat)
             for fold, name in names.items()
             if fold in wanted
             for repeat in range(1, self.info.repeat + 1)
         )
+
+    def _meant_by(self, spelling: str) -> str:
+        if meant := next((fold for fold in self.info.folds if loose_id(fold) == loose_id(spelling)), None):
+            return meant
+        shown = ", ".join(self.info.folds[:20]) + (", ..." if self.info.folds[20:] else "")
+        raise UsageError(f"run {self.info.id} has no fold {spelling}", f"its folds are {shown}")
 
     def inputs(self) -> dict[str, FoldInputs]:
         """Return each fold's inputs. There are none before a launch has passed its checks."""

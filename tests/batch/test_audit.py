@@ -34,7 +34,7 @@ def copy(launched, tmp_path):
 def test_a_moved_run_gets_the_same_results_with_its_project_gone(launched, copy):
     audited = [replace(audit_fold(fold), dir="") for fold in copy.folds()]
     assert audited == [replace(fold, dir="") for fold in launched.folds]
-    one = run("audit", copy.dir, "--fold", 2)
+    one = run("audit", copy.dir, "--fold", "02")
     assert (one.code, one.column("verdict"), one.json["run"]) == (0, ["wandered"], str(copy.dir))
 
 

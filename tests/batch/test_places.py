@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from sandbox.api import launch
-from sandbox.errors import SandboxError
+from sandbox.errors import SandboxError, UsageError
 from sandbox.store.runs import open_run
 from tests.batch import projects
 from tests.batch.projects import background, ended, make_project, mode, run, until
@@ -121,6 +121,12 @@ def sleeper(cluster):
 def test_the_example_is_the_same_on_a_cluster(cluster, local):
     there = run("launch", "--policy", HARMONIZE, "--folds", 18, "--cluster", cluster.address)
     assert list(zip(*map(there.column, ("fold", "status", "verdict", "score")), strict=True)) == local
+
+
+@pytest.mark.parametrize("address", ["bogus://127.0.0.1", "missing.json", "tls"])
+def test_a_wrong_address_is_a_usage_error(cluster, tmp_path, address):
+    with pytest.raises(UsageError, match="cannot use the cluster"):
+        launch(make_project(tmp_path), cluster=cluster.address.replace("tcp", "tls") if address == "tls" else address)
 
 
 def test_workers_need_the_secrets_and_the_launcher_never_sends_its_own(cluster, tmp_path):
