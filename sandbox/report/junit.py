@@ -47,7 +47,7 @@ def _case(result: FoldResult, classname: str) -> ET.Element:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES:,} more"]
     if outcome := _outcome(result):
         tag, kind = outcome
-        message = f"{result.verdict}, {wording.status(result)}" + (f": {lines[0]}" if lines else "")
+        message = lines[0] if lines else wording.status(result)
         ET.SubElement(case, tag, type=kind, message=message).text = "\n".join(lines)
     elif lines:
         ET.SubElement(case, "system-out").text = "\n".join(lines)
