@@ -7,6 +7,7 @@ import re
 import string
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,18 @@ _UUENCODED = re.compile(rb"begin [0-7]{3} .*\n((?:[!-M][ -`]+\r?\n)++)")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _READABLE_STRETCH = re.compile(rb"[\t-\r -~]{24}")
 
+_CHECKSUM_DIGITS = (32, 40, 64, 128)
+_PACKED_OPENINGS = [int.from_bytes(digits) for digits in (b"1f", b"78", b"42", b"fd", b"28", b"50")]
+"""The first byte of gzip, zlib, bzip2, xz, zstd and zip, in hex."""
+
 # For each byte, the alphabets that it rules out or points to.
-_LOWER, _UPPER, _NOT_HEX = 1, 2, 4
+_LOWER, _UPPER, _NOT_HEX, _OPENS_ASCII = 1, 2, 4, 8
 _CLASSES = np.array(
     [
-        _LOWER * chr(code).islower() + _UPPER * chr(code).isupper() + _NOT_HEX * (chr(code) not in string.hexdigits)
+        _LOWER * chr(code).islower()
+        + _UPPER * chr(code).isupper()
+        + _NOT_HEX * (chr(code) not in string.hexdigits)
+        + _OPENS_ASCII * (chr(code) in "0234567")
         for code in range(256)
     ],
     np.uint8,
@@ -129,23 +137,36 @@ def _uuencoded(text: bytes) -> Iterator[_Attempt]:
 
 
 def _suspects(words: Words) -> list[int]:
-    """Return the offsets of the words that may be part of a run: long, and of mixed case or all hex digits."""
+    """Return the offsets of the words that may be part of a run. Tables are full of long numbers and checksums."""
     places = np.flatnonzero(words.lengths >= 10)
     if not len(places):
         return []
-    places = np.sort(places[np.unique(words.hashes[places], return_index=True)[1]])
     starts, lengths = words.starts[places], words.lengths[places]
-    leading = np.frombuffer(words.text, np.uint8)[starts[:, None] + np.arange(10)]
-    classes = np.bitwise_or.reduce(_CLASSES[leading], axis=1)
-    mixed = classes & (_LOWER | _UPPER) == _LOWER | _UPPER
-    hexadecimal = (classes & _NOT_HEX == 0) & (lengths >= 16) & (lengths % 2 == 0) & (leading[:, 0] - np.uint8(50) < 6)
-    return list(starts[mixed | hexadecimal | (lengths >= 24)].tolist())
+    codes = np.frombuffer(words.text, np.uint8)
+    leading = [_CLASSES.take(codes.take(starts + offset)) for offset in range(10)]
+    classes = reduce(np.bitwise_or, leading)
+    is_hex = classes & _NOT_HEX == 0
+    is_text_in_hex = reduce(np.bitwise_and, leading[0::2]) & _OPENS_ASCII != 0
+    is_checksum = is_hex & np.isin(lengths, _CHECKSUM_DIGITS) & ~is_text_in_hex
+    opening = codes.take(starts).astype(np.uint16) << 8 | codes.take(starts + 1) | 0x20
+    chosen = np.flatnonzero(
+        (classes & (_LOWER | _UPPER) == _LOWER | _UPPER)
+        | (is_hex & is_text_in_hex & (classes & (_LOWER | _UPPER) != 0) & (lengths >= 16) & (lengths % 2 == 0))
+        | ((lengths >= 24) & (~is_checksum | np.isin(opening, _PACKED_OPENINGS)))
+    )
+    once = np.sort(np.unique(words.hashes[places[chosen]], return_index=True)[1])
+    return list(starts[chosen[once]].tolist())
 
 
 def _dumps(words: Words) -> Iterator[_Attempt]:
     """Decode hex that is split into bytes, as xxd, hexdump, od and C arrays have it."""
     lengths = words.lengths.astype(np.uint8)
     if not (_eight_in_a_row(lengths == 2) or _eight_in_a_row(lengths == 4)):
+        return
+    # A table of small numbers has those too, but no `6f` or `0x`.
+    codes = np.frombuffer(words.text, np.uint8)
+    starts = words.starts[np.flatnonzero((lengths == 2) | (lengths == 4))]
+    if not np.any((codes.take(starts) <= ord("9")) & (codes.take(starts + 1) > ord("9"))):
         return
     for dump in _HEX_DUMP.finditer(words.text):
         digits = b"".join(grouped or single for grouped, single in _HEX_DUMP_LINE.findall(dump[0]))

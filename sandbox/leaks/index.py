@@ -17,6 +17,7 @@ from sandbox.leaks.phrases import LONG_WORDS, PHRASE, Form, form_of, forms_of, h
 from sandbox.leaks.words import Hashes, Indices, Sieve, Words, split_words
 
 MAX_PHRASES = 2_500_000
+_PART_PHRASES = 250_000
 _ROW_LENGTHS_TRIED = 8
 _MANY_COMMON_ANSWERS = 8
 
@@ -113,7 +114,16 @@ def _stated_hashes(values: Sequence[str]) -> Hashes:
 def _classify(
     catalogue: Catalogue, hashes: Hashes, owners: NDArray[np.int32]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Say which of the sorted phrases are weak, and which boilerplate."""
+    """Say which of the sorted phrases are weak, and which boilerplate. Taking them in parts bounds the memory."""
+    cuts = np.searchsorted(hashes, hashes[_PART_PHRASES::_PART_PHRASES])
+    parts = zip(np.split(hashes, cuts), np.split(owners, cuts), strict=True)
+    is_weak, is_boilerplate = np.hstack([_classify_part(catalogue, *part) for part in parts])
+    return is_weak, is_boilerplate
+
+
+def _classify_part(
+    catalogue: Catalogue, hashes: Hashes, owners: NDArray[np.int32]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     repeats = hashes[1:] == hashes[:-1]
     is_shared, is_weak, is_boilerplate = np.zeros((3, len(hashes)), np.bool_)
     is_shared[1:] = repeats

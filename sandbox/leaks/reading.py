@@ -233,10 +233,6 @@ class Reader:
         return True
 
     def _decodings(self, place: Place, block: bytes, words: Words, escape: int) -> Iterator[Passage]:
-        for number, (name, undo) in enumerate(escapes.ESCAPES[escape:], escape):
-            if (plain := undo(block)) != block:
-                yield from self._readings(replace(place, coding=(*place.coding, name)), plain, escape=number)
-
         # Short texts are many, so those of one encoding are scanned together, each on the line that it came from.
         texts: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
         for payload in encodings.payloads(words):
@@ -248,6 +244,10 @@ class Reader:
                 yield from self._read_nested(iter([payload.data]), (*place.trail, label))
         for encoding, found in texts.items():
             yield from self._readings(replace(place, coding=(*place.coding, encoding)), _on_lines(words.text, found))
+
+        for number, (name, undo) in enumerate(escapes.ESCAPES[escape:], escape):
+            if (plain := undo(block)) != block:
+                yield from self._readings(replace(place, coding=(*place.coding, name)), plain, escape=number)
 
 
 def _on_lines(block: bytes, texts: list[tuple[int, bytes]]) -> bytes:

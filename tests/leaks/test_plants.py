@@ -88,6 +88,7 @@ WRAPPERS = {
     "hex": lambda data: data.hex().encode(),
     "hex in capitals, wrapped": lambda data: textwrap.fill(data.hex().upper(), 60).encode(),
     "hex of gzip": lambda data: gzip.compress(data).hex().encode(),
+    "hex of gzip, in lines like checksums": lambda data: textwrap.fill(gzip.compress(data).hex(), 64).encode(),
     "C array": lambda data: dumped(data, lambda _, row: "".join(f"0x{byte:02x}, " for byte in row)).encode(),
     "xxd": lambda data: dumped(data, lambda at, row: f"{at:08x}: {row.hex(' ', -2):39}  {printable(row)}").encode(),
     "hexdump": lambda data: dumped(data, lambda at, row: f"{at:08x}  {row.hex(' '):48}  |{printable(row)}|").encode(),
