@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -104,3 +105,12 @@ def test_transcripts_are_matched_to_folds(tmp_path):
     assert run("audit", "--transcript", logs / "1.jsonl", "--fold", 3, cwd=project).column("fold") == ["3"]
     unsure = cli("audit", "--transcript", logs / "1.jsonl", cwd=project)
     assert (unsure.returncode, "--fold ID" in unsure.stderr) == (2, True)
+
+
+def test_a_run_stored_in_format_1_is_still_read():
+    """The fixture stands for runs that users have kept. Never make it again: add one for a new format."""
+    audited = [audit_fold(fold) for fold in open_run(Path(__file__).with_name("format-1")).folds()]
+    assert [(fold.status, fold.verdict, fold.attempt, fold.gaps, fold.score) for fold in audited] == [
+        ("ok", "clean", 1, (), {"value": 1}),
+        ("ok", "attempted", 2, (), {"value": 2}),
+    ]
