@@ -18,9 +18,10 @@ _FOLDS_NAMED = 8
 def render_leaks(results: Mapping[str, FoldLeaks] | Iterable[FoldLeaks]) -> RenderableType:
     """Return the findings and warnings by file, what was not scanned, and one line that sums them up."""
     folds = list(results.values() if isinstance(results, Mapping) else results)
+    warnings = [(fold.fold, leak) for fold in folds for leak in fold.warnings]
     parts = [
         *_by_file("leak", "bold red", ((fold.fold, leak) for fold in folds for leak in fold.findings)),
-        *_by_file("warning", "yellow", ((fold.fold, leak) for fold in folds for leak in fold.warnings)),
+        *_by_file("warning", "yellow", warnings),
         *_not_scanned(folds),
     ]
     return Group(*parts, _summary(folds))
@@ -46,7 +47,11 @@ def _details(found: list[tuple[str, Leak]]) -> Iterator[Text]:
         only = "" if set(folds) == every_fold else f" ({_folds(folds)})"
         yield Text(_safe(f"{location}: {matched}" if location else matched) + only)
     yield from _more(len(matches) - _LINES_PER_FILE, "finding")
-    fixes = list(dict.fromkeys(leak.fix for _, leak in found))
+    # A fix for the whole file makes those for its tokens needless.
+    widest = [leak for _, leak in found if leak.token is None and not leak.location.startswith("record")] or [
+        leak for _, leak in found
+    ]
+    fixes = list(dict.fromkeys(leak.fix for leak in widest))
     yield from (Text.assemble(("fix: ", "cyan"), printable(fix)) for fix in fixes[:_LINES_PER_FILE])
 
 
