@@ -16,7 +16,7 @@ from sandbox.batch.faults import describe
 from sandbox.batch.logs import Log
 from sandbox.errors import SandboxError
 from sandbox.evidence.results import FoldResult
-from sandbox.plan.model import agent_ids
+from sandbox.plan.model import Plan, agent_ids
 from sandbox.plan.planner import Planner
 from sandbox.runtime.live import open_sandbox
 from sandbox.store.files import read_regular, walk
@@ -47,10 +47,13 @@ async def score_outputs(
     Whatever the scorer does wrong is the result's `error`. A sandbox that cannot start raises SandboxError.
     """
     plan = await anyio.to_thread.run_sync(planner.score_plan, fold, os.fspath(output_host_path))
-    if plan is None:
-        return Scored(None)
-    if agent_ids()[0] != os.getuid():
-        await anyio.to_thread.run_sync(_let_others_read, Path(output_host_path))
+    return Scored(None) if plan is None else await run_scorer(plan, sink, backend)
+
+
+async def run_scorer(plan: Plan, sink: Callable[[bytes], None], backend: str = "auto") -> Scored:
+    """Do what `score_outputs` does, with a scorer's plan that the caller has made."""
+    if plan.output_from and agent_ids()[0] != os.getuid():
+        await anyio.to_thread.run_sync(_let_others_read, Path(plan.output_from))
     stdout, stderr = _Tail(), _Tail()
     async with open_sandbox(plan, sink, backend=backend) as live:
         done = await live.run(plan.turns[0].command, stdout=stdout.write, stderr=stderr.write)

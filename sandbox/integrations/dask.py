@@ -22,7 +22,7 @@ from typing import Self
 import anyio
 import anyio.to_thread
 from distributed import Client, Future, KilledWorker, Reschedule, Security, get_worker
-from distributed.comm import connect
+from distributed.comm.core import connect
 
 from sandbox.batch.attempts import Job, failed_fold
 from sandbox.batch.faults import describe

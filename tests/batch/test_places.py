@@ -153,6 +153,7 @@ def test_a_lost_workers_fold_runs_again_as_a_new_attempt(cluster, tmp_path):
     with background("launch", "--out", out, "--cluster", cluster.address, cwd=project) as process:
         lost, sleep = until(lambda: sleeper(cluster), process)
         until(lambda: projects.has_result(out, "2") and projects.has_result(out, "3"), process)
+        until(lambda: "gold/1.txt" in (out / "folds/1/events.jsonl").read_text(), process)
         lost.kill()
         assert projects.all_gone([sleep])
         other, sleep = until(lambda: sleeper(cluster), process)
