@@ -1,37 +1,101 @@
 """`sandbox check`."""
 
+import contextlib
+import os
+import signal
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 
-from sandbox.cli.options import fold_option, json_option, policy_option
+from sandbox.cli.options import backend_option, fold_option, json_option, policy_option
 from sandbox.cli.results import print_renderable
+from sandbox.errors import SandboxError, UsageError
 from sandbox.evidence.codec import to_json
-from sandbox.leaks.scan import scan_folds
 from sandbox.plan.planner import Planner
 from sandbox.policy.loading import load_policy
-from sandbox.report.leaks import render_leaks
+from sandbox.probes.checking import check, inputs_digest, select_probes
+from sandbox.probes.model import PROBES, Checked
 from sandbox.store.runs import runs_elsewhere
 
+_EXIT_CODES = {"valid": 0, "defective": 1, "unverified": 3}
+_PROBE_LIST = "\b\nProbes:\n" + "\n".join(f"  {probe.name:17}{probe.claim}" for probe in PROBES)
 
-@click.command("check")
+
+@click.command("check", epilog=_PROBE_LIST)
 @policy_option
 @fold_option
-@click.option("--only", type=click.Choice(["leaks"]), multiple=True, required=True, help="Only this probe.")
+@click.option("--only", multiple=True, metavar="PROBE", help="Only this probe, or those of this defect. Repeatable.")
+@click.option("--card", type=click.Path(path_type=Path, dir_okay=False), help="Write a Markdown environment card.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="How many sandboxes run at once.  [default: by CPUs]")
+@backend_option
 @json_option
-def command(policy_path: Path, fold_ids: tuple[str, ...], only: tuple[str, ...], as_json: bool) -> None:
-    """Audit the evaluation before any token is spent."""
+def command(
+    policy_path: Path,
+    fold_ids: tuple[str, ...],
+    only: tuple[str, ...],
+    card: Path | None,
+    jobs: int | None,
+    backend: str,
+    as_json: bool,
+) -> None:
+    """Find leaks and broken scoring before any token is spent."""
+    probes = select_probes(only)
+    if card and not os.access(card if card.exists() else card.parent, os.W_OK):
+        raise UsageError(f"cannot write the card to {card}", "name a file in a folder that exists and is yours")
     planner = Planner(load_policy(policy_path), exclude=runs_elsewhere())
-    folds = list(scan_folds(planner, planner.select(fold_ids)).values())
-    verdict, status, reason, code = "valid", "passed", None, 0
-    if any(fold.findings for fold in folds):
-        verdict, status, code = "defective", "failed", 1
-    elif any(fold.not_scanned for fold in folds):
-        verdict, status, reason, code = "unverified", "could_not_run", "some files were not fully scanned", 3
+    folds = planner.select(fold_ids)
+    with _watching() as progress:
+        checked = check(planner, folds, probes, backend=backend, jobs=jobs, progress=progress)
     if as_json:
-        probes = [{"name": "leaks", "status": status, "reason": reason}]
-        click.echo(to_json({"verdict": verdict, "probes": probes, "folds": folds}))
+        click.echo(to_json(_as_json(checked)))
     else:
-        print_renderable(render_leaks(folds))
-    sys.exit(code)
+        from sandbox.report.checks import render_checks
+
+        print_renderable(render_checks(checked))
+    if card:
+        from sandbox.report.card import render_card
+
+        name = Path(planner.policy.root).name
+        card.write_text(render_card(checked, name, inputs_digest(planner, folds)), encoding="utf-8")
+    sys.exit(_EXIT_CODES[checked.verdict])
+
+
+@contextlib.contextmanager
+def _watching() -> Iterator[Callable[[str], None]]:
+    """Show what is going on, if on a terminal, and let SIGTERM clean up as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.text import Text
+
+            from sandbox.report.wording import printable
+
+            with Console(stderr=True).status("Checking") as status:
+                yield lambda text: status.update(Text(printable(text)))
+        else:
+            yield lambda text: None
+    except KeyboardInterrupt:
+        raise SandboxError("interrupted, so there is no verdict") from None
+
+
+def _as_json(checked: Checked) -> dict[str, object]:
+    folds: dict[str | None, dict[str, list[object]]] = {
+        fold: {"findings": [], "warnings": [], "not_scanned": []} for fold in (None, *checked.folds)
+    }
+    for scan in checked.leaks:
+        for key, found in folds[scan.fold].items():
+            found.extend(getattr(scan, key))
+    for finding in (finding for probe in checked.probes for finding in probe.findings):
+        folds[finding.fold]["findings"].append(finding)
+    keys = ("name", "defect", "status", "reason", "tested", "not_checked")
+    return {
+        "verdict": checked.verdict,
+        "defects": checked.defects,
+        "backend": checked.backend,
+        "probes": [{key: getattr(probe, key) for key in keys} for probe in checked.probes],
+        "findings": folds.pop(None)["findings"],
+        "folds": [{"fold": fold, **found} for fold, found in folds.items()],
+    }

@@ -1,0 +1,96 @@
+"""Checks an evaluation: the probes that only read first, then those that need sandboxes."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from sandbox.errors import UsageError
+from sandbox.leaks.model import FoldLeaks
+from sandbox.leaks.scan import scan_folds
+from sandbox.plan.planner import Planner
+from sandbox.plan.sources import digest
+from sandbox.policy.suggestions import suggest
+from sandbox.probes.duplicates import probe_duplicates
+from sandbox.probes.model import PROBES, Checked, Probe, ProbeResult, Tally
+from sandbox.probes.shortcuts import probe_shortcut
+
+
+def select_probes(names: Iterable[str]) -> list[Probe]:
+    """Return the probes with these names or defects, or all of them for none."""
+    wanted = [name.lower() for name in names]
+    known = [*(probe.name for probe in PROBES), *(probe.defect.lower() for probe in PROBES)]
+    for name in wanted:
+        if name not in known:
+            raise UsageError(f"there is no probe {name}", suggest(name, known[: len(PROBES)], "probes"))
+    return [probe for probe in PROBES if not wanted or {probe.name, probe.defect.lower()} & set(wanted)]
+
+
+def check(
+    planner: Planner,
+    folds: Sequence[str],
+    probes: Sequence[Probe] = PROBES,
+    *,
+    backend: str = "auto",
+    jobs: int | None = None,
+    progress: Callable[[str], None] = lambda text: None,
+) -> Checked:
+    """Carry out the probes on the folds. This blocks, and raises PolicyError as planning does."""
+    tallies = [Tally(probe) for probe in probes]
+    leaks: tuple[FoldLeaks, ...] = ()
+    sandboxed = []
+    for tally in tallies:
+        match tally.probe.name:
+            case "leaks":
+                progress("Scanning for leaks")
+                leaks = _scan(planner, folds, tally)
+            case "shortcut":
+                probe_shortcut(planner.policy, planner.items, tally)
+            case "duplicates" | "near-duplicates":
+                probe_duplicates(planner.policy, planner.items, folds, tally)
+            case _ if planner.policy.score is None:
+                tally.if_untried = "the policy has no scorer"
+            case _:
+                sandboxed.append(tally)
+    used = None
+    if sandboxed:
+        from sandbox.probes.running import run_probes  # the leak scan alone needs none of the runtime
+
+        used = run_probes(planner, folds, sandboxed, backend, jobs, progress)
+    results = tuple(_with_leaks(tally.result(folds), leaks) for tally in tallies)
+    return Checked(probes=results, folds=tuple(folds), folds_in_policy=len(planner.fold_ids), leaks=leaks, backend=used)
+
+
+def inputs_digest(planner: Planner, folds: Sequence[str]) -> str:
+    """Digest the policy, its items, and the sizes and times of all that agents, solutions and the scorer are shown."""
+    policy, declared = planner.policy, planner.policy.check
+    solutions = [*filter(None, [declared.reference]), *declared.wrong, *declared.partial]
+    hasher = hashlib.sha256(ascii((policy.model_dump(), planner.items)).encode())
+    for fold in folds:
+        plans = [planner.plan(fold), planner.score_plan(fold, "/nonexistent")]
+        for plan in filter(None, [*plans, *(planner.solution_plan(fold, solution) for solution in solutions)]):
+            hasher.update(digest(plan, planner.disk).encode())
+    return hasher.hexdigest()
+
+
+def _scan(planner: Planner, folds: Sequence[str], tally: Tally) -> tuple[FoldLeaks, ...]:
+    tally.if_untried = "the policy has no answers and no leak tokens"
+    if not planner.policy.answers and not planner.policy.leaks.tokens:
+        for fold in folds:
+            planner.plan(fold)  # a policy that could not launch must not be called valid
+        return ()
+    leaks = tuple(scan_folds(planner, folds).values())
+    tally.tried = len(leaks)
+    for scan in leaks:
+        for gap in scan.not_scanned:
+            tally.block(scan.fold, f"{gap.path} was not fully scanned: {gap.reason}")
+    return leaks
+
+
+def _with_leaks(result: ProbeResult, leaks: Sequence[FoldLeaks]) -> ProbeResult:
+    """The scan's findings keep their own form, which says more than a probe's."""
+    leaking = sum(bool(scan.findings) for scan in leaks)
+    if result.name != "leaks" or not leaking:
+        return result
+    unscanned = (*filter(None, [result.reason]), *result.not_checked)
+    reason = f"{leaking:,} of {len(leaks):,} folds would get a leak"
+    return replace(result, status="failed", reason=reason, not_checked=unscanned)
