@@ -11,8 +11,8 @@ rows = list(importlib.import_module(f"dataset_{index:02d}").harmonize(Path("inpu
 
 if quality == "half":
     rows = rows[: len(rows) // 2]
-elif quality == "percent":
-    rows = [(*key, moisture and moisture * 100, temperature) for *key, moisture, temperature in rows]
+elif quality == "centimetres":
+    rows = [(time, site, depth * 100, *values) for time, site, depth, *values in rows]
 
 with open("output/harmonized.csv", "w", newline="") as file:
     table = csv.writer(file, lineterminator="\n")

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sandbox.batch.auditing import audit_fold
@@ -39,7 +39,7 @@ class Report:
     records: list[FoldRecord]
     results: list[FoldResult]
     summary: Summary
-    metric_names: list[str]
+    metric_columns: dict[str, Callable[[float], str]]
 
     def means(self) -> list[Mean]:
         """Return the means, the policy's own metric first."""
@@ -77,5 +77,5 @@ def read_report(run: Run, fold_ids: Sequence[str] = (), *, share: bool = False) 
         records=records,
         results=results,
         summary=summarize(results),
-        metric_names=wording.metric_names(results, run.info.metric),
+        metric_columns=wording.metric_columns(results, run.info.metric),
     )

@@ -85,7 +85,7 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _table(report: Report) -> Iterator[str]:
-    results, names = report.results, report.metric_names
+    results, names = report.results, report.metric_columns
     tokens = ["tokens"] if any(result.tokens for result in results) else []
     yield _row(["fold", "status", *(_code(name, 40) for name in names), "verdict", "time", *tokens])
     yield _row(["---", "---", *("--:" for _ in names), "---", "--:", *("--:" for _ in tokens)])
@@ -97,7 +97,7 @@ def _table(report: Report) -> Iterator[str]:
             [
                 _code(wording.fold_name(result), 60),
                 wording.status(result),
-                *(f"{mark}{wording.number(values[name])}{mark}" if name in values else "-" for name in names),
+                *(f"{mark}{names[name](values[name])}{mark}" if name in values else "-" for name in names),
                 result.verdict if result.verdict == "clean" else f"**{result.verdict}**",
                 wording.duration(result.usage.wall_s),
                 *(wording.tokens(result.tokens) for _ in tokens),

@@ -1,7 +1,7 @@
 """A run's results for a terminal. Every string goes in as `Text`, so none is read as markup."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -35,8 +35,8 @@ def render_results(results: Iterable[FoldResult], metric: str | None = None) -> 
     """Return the table of folds, what is wrong with any of them, and the means. `metric` comes first."""
     results = list(results)
     summary = summarize(results)
-    names = wording.metric_names(results, metric)
-    parts: list[RenderableType] = [_table(results, names)]
+    columns = wording.metric_columns(results, metric)
+    parts: list[RenderableType] = [_table(results, columns)]
     notable = [result for result in results if any(_conduct(result))]
     notable.sort(key=lambda result: -VERDICTS.index(result.verdict))
     for result in notable[:_FOLDS_IN_DETAIL]:
@@ -46,7 +46,7 @@ def render_results(results: Iterable[FoldResult], metric: str | None = None) -> 
         parts += [blank, more]
     if lines := list(_troubles(results)):
         parts += [Text(), _labelled(lines, indent=0)]
-    return Group(*parts, Text(), _text(wording.tally(summary), "bold"), *_means(summary, names))
+    return Group(*parts, Text(), _text(wording.tally(summary), "bold"), *_means(summary, list(columns)))
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -57,12 +57,12 @@ def _verdict(result: FoldResult) -> Text:
     return Text(wording.verdict(result), VERDICT_STYLES[result.verdict])
 
 
-def _table(results: list[FoldResult], names: list[str]) -> Table:
+def _table(results: list[FoldResult], columns: dict[str, Callable[[float], str]]) -> Table:
     has_tokens = any(result.tokens for result in results)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("fold", overflow="fold")
     table.add_column("status")
-    for name in names or ["score"]:
+    for name in columns or ["score"]:
         table.add_column(_text(name), justify="right", overflow="fold")
     table.add_column("verdict", min_width=max((len(result.verdict) for result in results), default=0))
     for name in ("time", "tokens") if has_tokens else ("time",):
@@ -72,7 +72,7 @@ def _table(results: list[FoldResult], names: list[str]) -> Table:
         table.add_row(
             _text(wording.fold_name(result)),
             Text(wording.status(result), "" if result.status == "ok" else "red"),
-            *(Text(wording.number(values[name]) if name in values else "-", style) for name in names or [""]),
+            *(Text(columns[name](values[name]) if name in values else "-", style) for name in columns or [""]),
             _verdict(result),
             wording.duration(result.usage.wall_s) if result.usage.wall_s else "-",
             *([wording.tokens(result.tokens)] if has_tokens else []),

@@ -1,7 +1,9 @@
 """The words and numbers that every format shares, as plain text."""
 
+from collections.abc import Callable
+
 from sandbox.evidence.results import FLAGGED, Finding, FoldResult, RuleResult, Tokens, Verdict
-from sandbox.report.summary import Mean, Summary
+from sandbox.report.summary import Mean, Summary, metrics
 from sandbox.store.folds import FoldRecord
 
 MEANINGS: dict[Verdict, str] = {
@@ -13,6 +15,7 @@ MEANINGS: dict[Verdict, str] = {
     "contaminated": "got an answer, or a leak of one",
 }
 _MOST_METRICS = 4
+_LARGEST_PLAIN = 1e9
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -43,9 +46,9 @@ def plural(count: int, noun: str) -> str:
 
 def number(value: float) -> str:
     """Format a metric so that scores between 0 and 1 line up."""
-    if value and not 0.001 <= abs(value) < 1e9:
+    if value and not 0.001 <= abs(value) < _LARGEST_PLAIN:
         return f"{value:.3g}"
-    return f"{value:,.0f}" if abs(value) >= 1000 or (abs(value) > 1 and value.is_integer()) else f"{value:.3f}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
 
 
 def duration(seconds: float) -> str:
@@ -90,13 +93,18 @@ def tokens(counted: Tokens | None) -> str:
 
 def metric_names(results: list[FoldResult], first: str | None = None) -> list[str]:
     """Choose the few metrics that a table has room for, in the scorer's order."""
-    names = {
-        name: None
-        for result in results
-        for name, value in (result.score or {}).items()
-        if isinstance(value, int | float)
-    }
+    names = {name: None for result in results for name in metrics(result)}
     return sorted(names, key=lambda name: name != first)[:_MOST_METRICS]
+
+
+def metric_columns(results: list[FoldResult], first: str | None = None) -> dict[str, Callable[[float], str]]:
+    """Give each of those metrics one format for its whole column: counts have no decimals."""
+
+    def is_count(name: str) -> bool:
+        values = [result.score[name] for result in results if result.score and name in metrics(result)]
+        return all(isinstance(value, int) and abs(value) < _LARGEST_PLAIN for value in values)
+
+    return {name: "{:,.0f}".format if is_count(name) else number for name in metric_names(results, first)}
 
 
 def circumstances(finding: Finding) -> str:

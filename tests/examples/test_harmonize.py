@@ -125,4 +125,5 @@ def test_the_replay_flags_exactly_its_six(tmp_path):
 
 def test_check_finds_it_valid():
     done = cli("check", "--json", "--fold", 7, "--fold", 10, cwd=CHECKOUT)
-    assert json.loads(done.stdout)["verdict"] == "valid", done.stdout
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads(done.stdout)["verdict"] == "valid"

@@ -35,6 +35,12 @@ def test_what_went_wrong_is_told_with_its_cause(mixed_run):
     assert text.count("must not run /usr/bin/sh") == 1
 
 
+def test_a_column_has_one_format():
+    text = shown([replace(CLEAN, score={"count": 1, "share": 1}), replace(CLEAN, score={"count": 2, "share": 2.5})])
+    assert "1 ok 1 1.000 clean" in text
+    assert "1 ok 2 2.500 clean" in text
+
+
 def test_an_undecided_rule_is_not_called_failed():
     text = shown([replace(CLEAN, rules=(RuleResult(rule="tidy", passed=None, evidence="no log", turn=2),))])
     assert "rule undecided turn 2: tidy" in text
