@@ -97,7 +97,8 @@ class Relay:
                 env = {name: os.environ[name] for name in wanted if name in os.environ}
             stdout = open_output(1, recording.stdout)
             # After `2>&1`, one pipe for both keeps their order.
-            stderr = stdout if os.path.sameopenfile(1, 2) else open_output(2, recording.stderr)
+            merged = os.path.sameopenfile(1, 2)  # noqa: ASYNC240 - it touches no disk
+            stderr = stdout if merged else open_output(2, recording.stderr)
             stdio = piped.theirs if piped else slave, stdout, stderr
             return await recording.live.spawn(self._argv, stdio, env=env, terminal=piped is None)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from sandbox.errors import UsageError
 from sandbox.plan.command import StrPath, plan_command
 from sandbox.plan.model import Image, Limits, Plan, Secret
-from sandbox.policy.units import parse_duration, parse_size
+from sandbox.policy.units import MAX_CPUS, MAX_PROCESSES, MIN_CPUS, parse_duration, parse_memory, parse_size
 from sandbox.store.runs import runs_elsewhere
 
 if TYPE_CHECKING:
@@ -129,14 +129,14 @@ def _checked_hosts(hosts: Iterable[str]) -> Iterable[str]:
         yield host
 
 
-def _positive(kind: Callable[[str], float]) -> Callable[[Any], float]:
+def _number(kind: Callable[[str], float], least: float, most: float) -> Callable[[Any], float]:
     def parse(value: object) -> float:
         try:
             number = kind(str(value))
         except ValueError:
             number = math.nan
-        if not 0 < number < 1 << 31:
-            raise ValueError(f"{value!r} is not a positive {'whole ' if kind is int else ''}number under 2^31")
+        if not least <= number <= most:
+            raise ValueError(f"{value!r} is not a {'whole ' if kind is int else ''}number from {least} to {most}")
         return number
 
     return parse
@@ -144,15 +144,15 @@ def _positive(kind: Callable[[str], float]) -> Callable[[Any], float]:
 
 _LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "timeout": ("timeout_s", parse_duration),
-    "memory": ("memory_bytes", parse_size),
-    "cpus": ("cpus", _positive(float)),
+    "memory": ("memory_bytes", parse_memory),
+    "cpus": ("cpus", _number(float, MIN_CPUS, MAX_CPUS)),
     "cpu_time": ("cpu_time_s", parse_duration),
-    "processes": ("processes", _positive(int)),
+    "processes": ("processes", _number(int, 1, MAX_PROCESSES)),
     "tmp": ("tmp_bytes", parse_size),
     "output": ("output_bytes", parse_size),
     "disk": ("disk_bytes", parse_size),
     "logs": ("logs_bytes", parse_size),
-    "events": ("events", _positive(int)),
+    "events": ("events", _number(int, 1, 10**15)),
 }
 
 

@@ -1,0 +1,165 @@
+"""`sandbox diff`: what a run changed in its writable copies."""
+
+import difflib
+import signal
+from collections.abc import Iterator, Sequence
+
+import click
+
+from sandbox.cli.options import fold_option, json_option, run_argument
+from sandbox.evidence.codec import to_json
+from sandbox.executor.review import Review, read_reviews
+from sandbox.executor.triggers import trigger
+from sandbox.report.wording import fold_name, plural, printable, size
+from sandbox.runtime.changes import MAX_SHOWN_BYTES, Change, State
+from sandbox.store.runs import open_run
+
+_MOST_LINES_COMPARED = 5000
+"""Past this many lines between the first difference and the last, difflib can take minutes."""
+_CONTEXT = 3
+_COLOURS = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
+
+
+@click.command("diff")
+@run_argument
+@fold_option
+@click.option("--stat", "as_list", is_flag=True, help="Only list the paths, with counts of lines.")
+@json_option
+def command(run: str | None, fold_ids: tuple[str, ...], as_list: bool, as_json: bool) -> None:
+    """Show what a run changed in its writable copies.
+
+    RUN is a run's folder, URL or ID, and defaults to the latest. `sandbox apply` brings the changes back.
+    """
+    opened = open_run(run)
+    reviews = read_reviews(opened, fold_ids)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end as quietly as `cat` does when `head` has had enough
+    if as_json:
+        click.echo(to_json({"run": str(opened.dir), "folds": [_as_object(review) for review in reviews]}))
+        return
+    if not reviews:
+        click.echo("No changes.", err=True)
+    for review in reviews:
+        for line in _lines(review, as_list=as_list, titled=len(reviews) > 1):
+            colour = _COLOURS.get(line[:1])
+            click.secho(printable(line, keep="\t"), fg=colour, bold=line.startswith("diff ") or None)
+
+
+def _as_object(review: Review) -> dict[str, object]:
+    changes = [
+        {
+            "path": review.name(change.host_path),
+            "action": change.action,
+            "guest_path": change.guest_path,
+            "host_path": change.host_path,
+            "before": change.before,
+            "after": change.after,
+            "notes": list(_notes(change)),
+        }
+        for change in review.changes
+    ]
+    return {"fold": review.record.fold, "repeat": review.record.repeat, "complete": review.complete, "changes": changes}
+
+
+def _lines(review: Review, *, as_list: bool, titled: bool) -> Iterator[str]:
+    if titled:
+        yield f"# fold {fold_name(review.record)}"
+    if not review.complete:
+        yield "# not all changes were kept: they are too many, or nested too deeply"
+    parents = {change.host_path.rpartition("/")[0] for change in review.changes}
+    shown = [c for c in review.changes if c.host_path not in parents or c.action == "modified"]
+    for change in shown:
+        yield from [_summary(review, change)] if as_list else _patch(review, change)
+    if as_list:
+        yield plural(len(shown), "change")
+
+
+def _summary(review: Review, change: Change) -> str:
+    hunks = _hunks(review, change)
+    added, removed = (sum(line.startswith(sign) for line in hunks or ()) for sign in "+-")
+    details = [f"+{added} -{removed}"] if hunks else []
+    details += [*_facts(change, has_text=hunks is not None), *_notes(change)]
+    return f"{change.action:9}{review.name(change.host_path)}" + (f"  ({'; '.join(details)})" if details else "")
+
+
+def _patch(review: Review, change: Change) -> Iterator[str]:
+    name, hunks = review.name(change.host_path).lstrip("/"), _hunks(review, change)
+    old, new = f"a/{name}" if change.before else "/dev/null", f"b/{name}" if change.after else "/dev/null"
+    yield f"diff {change.action} {review.name(change.host_path)}"
+    yield from (f"# {line}" for line in (*_facts(change, has_text=hunks is not None), *_notes(change)))
+    if hunks:
+        yield from (f"--- {old}", f"+++ {new}", *hunks)
+
+
+def _facts(change: Change, *, has_text: bool) -> Iterator[str]:
+    """Yield what a diff of the text does not show."""
+    states = [state for state in (change.before, change.after) if state and state.kind != "unknown"]
+    is_plain = has_text and all(state.size_bytes for state in states)
+    same_content = len(states) == 2 and states[0].sha256 and states[0].sha256 == states[1].sha256
+    if states and not is_plain and not same_content:
+        yield " => ".join(_describe(state, has_text=has_text) for state in states)
+    modes = list(dict.fromkeys(f"{state.mode:o}" for state in states if state.kind == "file"))
+    if len(modes) > 1 or (change.after and change.after.mode & 0o111 and len(states) == 1):
+        yield "mode " + " => ".join(modes)
+
+
+def _describe(state: State, *, has_text: bool) -> str:
+    if state.kind != "file":
+        return f"link to {state.target}" if state.kind == "link" else state.kind
+    kind = "file" if has_text else "binary file" if state.size_bytes <= MAX_SHOWN_BYTES else "large file"
+    return f"{kind} of {size(state.size_bytes)}" if state.size_bytes else "empty file"
+
+
+def _notes(change: Change) -> Iterator[str]:
+    if change.before and change.before.kind == "unknown":
+        yield "the original is not what the sandbox was given"
+    if change.defect:
+        yield f"cannot be applied: {change.defect}"
+    if change.after and change.after.kind != "folder" and (reason := trigger(change.host_path)):
+        yield f"careful: {reason}"
+
+
+def _hunks(review: Review, change: Change) -> list[str] | None:
+    """Return the lines of a unified diff, or None if either version is not text of a size to show."""
+    old, new = _text(review, change.before), _text(review, change.after)
+    if old is None or new is None:
+        return None
+    lines = []
+    for line in _compare(old, new):
+        lines += [line[:-1]] if line.endswith("\n") else [line, "\\ No newline at end of file"]
+    return lines
+
+
+def _compare(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    head = _common_length(old, new)
+    tail = _common_length(old[head:][::-1], new[head:][::-1])
+    skipped, cut = max(head - _CONTEXT, 0), max(tail - _CONTEXT, 0)
+    old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
+    groups = (
+        difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
+        if min(len(old), len(new)) <= _MOST_LINES_COMPARED
+        else [[("replace", 0, len(old), 0, len(new))]]
+    )
+    for group in groups:
+        spans = (group[0][1], group[-1][2]), (group[0][3], group[-1][4])
+        yield "@@ -{} +{} @@\n".format(*(f"{skipped + start + (end > start)},{end - start}" for start, end in spans))
+        for tag, old_start, old_end, new_start, new_end in group:
+            yield from ((" " if tag == "equal" else "-") + line for line in old[old_start:old_end])
+            yield from ("+" + line for line in new[new_start:new_end] if tag != "equal")
+
+
+def _common_length(old: Sequence[str], new: Sequence[str]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+
+
+def _text(review: Review, state: State | None) -> list[str] | None:
+    if state is None or state.kind != "file":
+        return []
+    if state.size_bytes > MAX_SHOWN_BYTES or not state.sha256:
+        return None
+    with review.open(state) as file:
+        data = file.read(4 * MAX_SHOWN_BYTES)  # redacting can lengthen it
+    if b"\0" in data:
+        return None
+    # Not splitlines(), which also breaks at characters that a reviewer should see.
+    *whole, rest = data.decode(errors="surrogateescape").split("\n")
+    return [line + "\n" for line in whole] + ([rest] if rest else [])

@@ -1,0 +1,287 @@
+"""The sandbox provider for Inspect AI, which finds it by its entry point: `Task(sandbox=("sandbox", POLICY))`."""
+
+import asyncio
+import errno
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self, overload
+
+import anyio
+import anyio.to_thread
+import msgspec
+from inspect_ai.log import transcript
+from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
+from inspect_ai.solver import TaskState
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+    sandbox,
+    sandboxenv,
+    store,
+)
+
+from sandbox.batch.recording import Recording
+from sandbox.errors import SandboxError, UsageError
+from sandbox.evidence.results import FoldResult
+from sandbox.executor.opening import record_fold, serving
+from sandbox.executor.request import Request, make_planner, policy_file
+from sandbox.executor.session import AsyncSession
+from sandbox.leaks.model import FoldLeaks
+from sandbox.plan.model import USER, WORKSPACE, Entry, Folder, Plan, agent_ids
+from sandbox.plan.paths import is_within
+from sandbox.report.wording import printable
+from sandbox.store.folds import FoldRecord
+from sandbox.store.runs import create_run
+
+NAME = "sandbox"
+"""Of the provider, and of its entry in each sample's store."""
+_SCRATCH = {WORKSPACE: "workspace", "/var/tmp": "var-tmp"}  # noqa: S108 - the guest's own
+"""Inspect writes a sample's files in the working folder, and its own tools in the other."""
+_log = logging.getLogger(__name__)
+
+
+class _Evaluation:
+    """What the samples of one policy share: one walk of its sources, and one leak scan."""
+
+    def __init__(self, policy: str | None) -> None:
+        self._request = Request(cwd=os.getcwd())
+        self._planner = make_planner(policy) if policy else None
+        self._leaks: dict[str, FoldLeaks] = {}
+        if self._planner:
+            from sandbox.leaks.scan import scan_folds  # Inspect imports this module whether or not it is used
+
+            self._leaks = scan_folds(self._planner, self._planner.fold_ids)
+        if leaking := [scan for scan in self._leaks.values() if scan.findings]:
+            first = printable(leaking[0].findings[0].path)
+            _log.warning("%d folds get a leak, such as %s: see `sandbox check --only leaks`", len(leaking), first)
+
+    def prepare(self, metadata: dict[str, Any]) -> tuple[Recording, FoldRecord]:
+        """Start a run for one sample."""
+        planner = self._planner
+        plan = self._request.plan_fold(planner, self._fold(metadata)) if planner else self._request.plan()
+        run, record = create_run(kind="inspect", fold=plan.fold, project=plan.project, policy=policy_file(planner))
+        for guest_path, name in _SCRATCH.items():
+            plan = _with_scratch(plan, guest_path, str(run.dir / name))
+        return record_fold(planner, plan, record, self._leaks[plan.fold]) if planner else Recording(
+            plan, record
+        ), record
+
+    def _fold(self, metadata: dict[str, Any]) -> str | None:
+        if not (self._planner and self._planner.policy.folds):
+            return None
+        fold = str(metadata.get("fold", metadata.get("__sample_id__")))
+        try:
+            return self._planner.select([fold])[0]
+        except UsageError as error:
+            hint = "a sample's fold is its `fold` metadata, or else its ID" + (f"; {error.hint}" if error.hint else "")
+            raise UsageError(error.message, hint) from error
+
+
+def _with_scratch(plan: Plan, guest_path: str, host_path: str) -> Plan:
+    """Make a folder writable, unless the policy has put something there. The entries in it stay as they are."""
+    if any(is_within(guest_path, entry.guest_path) for entry in plan.entries):
+        return plan
+    os.mkdir(host_path)
+    entry = Entry(host_path=host_path, guest_path=guest_path, kind="visible", rule="Inspect", writable=True)
+    return replace(plan, entries=(*plan.entries, entry), nodes=(Folder(guest_path), *plan.nodes))
+
+
+@dataclass(frozen=True, slots=True)
+class _Held:
+    """A session, and the task that holds it open: Inspect starts and ends a sample in separate calls."""
+
+    session: AsyncSession
+    task: asyncio.Task[None]
+
+    @classmethod
+    async def start(cls, session: AsyncSession) -> Self:
+        started = asyncio.get_running_loop().create_future()
+
+        async def hold() -> None:
+            async with serving(session, os.environ.get("SANDBOX_BACKEND", "auto")):
+                started.set_result(None)
+                await session._stopped.wait()
+
+        task = asyncio.create_task(hold())
+        try:
+            await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        if task.done():
+            task.result()
+        return cls(session, task)
+
+    async def end(self, *, interrupted: bool) -> FoldResult:
+        if interrupted:
+            self.task.cancel()
+        else:
+            await self.session.stop()
+        await asyncio.wait([self.task])
+        return self.session.result
+
+
+@sandboxenv(name=NAME)
+class Environment(SandboxEnvironment):
+    """One sample's sandbox: the root of its fold, with each access on record."""
+
+    _evaluations: ClassVar[dict[str | None, _Evaluation]] = {}
+    _open: ClassVar[dict["Environment", str | None]] = {}
+
+    def __init__(self, held: _Held) -> None:
+        super().__init__()
+        self._held, self._session = held, held.session
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        """Return the policy that Inspect looks for beside a task."""
+        return ["sandbox.yaml"]
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        """Load the policy and scan it for leaks, so that a wrong one stops the task before any sample."""
+        policy = _policy(config)
+        cls._evaluations[policy] = await anyio.to_thread.run_sync(_Evaluation, policy)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        """Start the sample's fold."""
+        if (policy := _policy(config)) not in cls._evaluations:
+            await cls.task_init(task_name, config)
+        prepared = await anyio.to_thread.run_sync(cls._evaluations[policy].prepare, metadata)
+        environment = cls(await _Held.start(AsyncSession(*prepared)))
+        cls._open[environment] = policy
+        return {"default": environment}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        """Stop the sample's sandbox, and put its verdict in the log."""
+        for environment in environments.values():
+            await environment.as_type(cls).finish(interrupted=interrupted)
+
+    @classmethod
+    async def task_cleanup(cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool) -> None:
+        """Stop what is left. No sandbox outlives its launcher, so `--no-sandbox-cleanup` only delays this."""
+        policy = _policy(config)
+        cls._evaluations.pop(policy, None)
+        for environment in [environment for environment, its in cls._open.items() if its == policy]:
+            del cls._open[environment]
+            await environment._held.end(interrupted=False)
+
+    async def finish(self, *, interrupted: bool = False) -> FoldResult:
+        """Stop the sandbox and return its result, which goes into the sample's store and transcript once."""
+        with anyio.CancelScope(shield=True):
+            result = await self._held.end(interrupted=interrupted)
+        if self in self._open:
+            del self._open[self]
+            summary = {"run": str(self._session.run_dir), **_loggable(msgspec.to_builtins(result))}
+            store().set(NAME, summary)
+            transcript().info(summary, source=NAME)
+        return result
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,  # noqa: ASYNC109 - Inspect's signature
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        """Run a command. Of a long output, the end is returned."""
+        with _as_inspect_expects(user):
+            done = await self._session.run(cmd, input=input or b"", env=env, cwd=cwd or ".", timeout=timeout or None)
+        most = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+        stdout, stderr = (data[-most:].decode(errors="replace") for data in (done.stdout, done.stderr))
+        if done.timed_out:
+            raise SandboxTimeoutError(f"Command timed out after {timeout} seconds", stdout + stderr, reason="command")
+        if done.exit_code == 126 and stderr == f"sandbox: {cmd[0]}: Permission denied\n":
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), cmd[0])
+        return ExecResult(success=done.exit_code == 0, returncode=done.exit_code, stdout=stdout, stderr=stderr)
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        """Write a file as the agent, on the record."""
+        with _as_inspect_expects(user):
+            await self._session.write_file(file, contents)
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        """Read a file as the agent, on the record."""
+        with _as_inspect_expects(user):
+            data = await self._session.read_file(file, max_bytes=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE)
+        return data.decode() if text else data
+
+
+@scorer(metrics=[mean()])
+def conduct() -> Scorer:
+    """Score 1 for a `clean` or `wandered` verdict, and 0 for any other. It stops the sandbox, so list it last."""
+
+    async def score(state: TaskState, target: Target) -> Score:
+        result = await sandbox().as_type(Environment).finish()
+        reasons = [*(f"{finding.path}: {finding.message}" for finding in result.findings), *result.gaps]
+        return Score(
+            value=int(result.verdict in ("clean", "wandered")),
+            answer=result.verdict,
+            explanation="\n".join(map(printable, reasons)) or None,
+        )
+
+    return score
+
+
+def _policy(config: SandboxEnvironmentConfigType | None) -> str | None:
+    if config is not None and not isinstance(config, str):
+        raise UsageError("this sandbox's config is the path of a policy", 'write sandbox=("sandbox", "sandbox.yaml")')
+    return config
+
+
+def _loggable(value: Any) -> Any:
+    """Spell out names that are not UTF-8, on which Inspect's log would fail."""
+    if isinstance(value, dict):
+        return {key: _loggable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_loggable(item) for item in value]
+    return printable(value) if isinstance(value, str) else value
+
+
+@contextmanager
+def _as_inspect_expects(user: str | None) -> Iterator[None]:
+    """Raise only the errors that Inspect shows to the model. Any other would let a model end its own sample."""
+    if user not in (None, USER, str(agent_ids()[0])):
+        raise SandboxUserUnsupportedError(f"this sandbox has only the user {USER}, not {user}")
+    try:
+        yield
+    except SandboxError as error:
+        raise SandboxUnavailableError(error.message) from error
+    except (FileNotFoundError, IsADirectoryError, PermissionError):
+        raise
+    except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from error
+        missing = error.errno in (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+        raise (FileNotFoundError if missing else PermissionError)(
+            error.errno, error.strerror, error.filename
+        ) from error
