@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator
 from sandbox.errors import PolicyError
 from sandbox.plan.model import HOME, OUTPUT, PRIVATE_PATHS, RUNNER_FOLDER, WORKSPACE
 
-RESERVED = ("/proc", "/dev", OUTPUT, RUNNER_FOLDER)
+RESERVED = ("/proc", "/dev", "/sys", OUTPUT, RUNNER_FOLDER)
 """Guest paths that the runtime fills, and that no entry may touch."""
 
 _MAX_LINKS = 40  # the kernel's own bound on one lookup

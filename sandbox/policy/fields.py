@@ -19,7 +19,7 @@ from pydantic import (
 
 from sandbox.policy.hosts import parse_host_rule
 from sandbox.policy.ids import record_id
-from sandbox.policy.units import parse_duration, parse_size
+from sandbox.policy.units import parse_duration, parse_memory, parse_size
 
 _SHELL_OPERATORS = frozenset({"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"})
 
@@ -127,6 +127,7 @@ Command = Annotated[
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]
 """In seconds."""
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": ["string", "integer"]})]
+Memory = Annotated[int, BeforeValidator(parse_memory), WithJsonSchema({"type": ["string", "integer"]})]
 """In bytes."""
 Host = Annotated[str, _checked_by(parse_host_rule)]
 Regex = Annotated[Text, _checked_by(_compile)]

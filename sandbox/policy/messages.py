@@ -53,6 +53,11 @@ def _explain(problem: ErrorDetails, places: Mapping[KeyPath, Place], model: type
         return PolicyError(f"{where}: {problem['ctx']['error']}")
     if kind.endswith("too_short"):
         return PolicyError(f"{where} is empty", "give it a value, or leave it out")
+    if kind in ("greater_than_equal", "less_than_equal"):
+        side = "least" if kind.startswith("greater") else "most"
+        return PolicyError(
+            f"{where} must be at {side} {next(iter(problem['ctx'].values()))}, not {_describe_value(value)}"
+        )
     expected = _EXPECTED.get(kind.partition("_")[0])
     if expected is None or kind in ("string_pattern_mismatch", "string_unicode"):
         return PolicyError(f"{where} cannot be {_describe_value(value)}")

@@ -9,8 +9,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, WrapValidator, model_validator
 
-from sandbox.policy.fields import Command, Duration, Host, Id, Model, Name, OutputGlob, Regex, Size, Text, Url, Variable
+from sandbox.policy.fields import (
+    Command,
+    Duration,
+    Host,
+    Id,
+    Memory,
+    Model,
+    Name,
+    OutputGlob,
+    Regex,
+    Size,
+    Text,
+    Url,
+    Variable,
+)
 from sandbox.policy.places import KeyPath, Place, describe
+from sandbox.policy.units import MAX_CPUS, MAX_PROCESSES, MIN_CPUS
 
 Action = Literal["read", "write", "run", "contact", "file", "reply"]
 _ACTIONS: tuple[Action, ...] = ("read", "write", "run", "contact", "file", "reply")
@@ -281,10 +296,10 @@ class Limits(Model):
     """What one sandbox may consume. Once validated, times are seconds, sizes are bytes, and None is the default."""
 
     timeout: Duration | None = None
-    memory: Size | None = None
-    cpus: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    memory: Memory | None = None
+    cpus: Annotated[float, Field(ge=MIN_CPUS, le=MAX_CPUS)] | None = None
     cpu_time: Duration | None = None
-    processes: Annotated[int, Field(gt=0)] | None = None
+    processes: Annotated[int, Field(gt=0, le=MAX_PROCESSES)] | None = None
     tmp: Size | None = None
     output: Size | None = None
     disk: Size | None = None

@@ -2,6 +2,10 @@
 
 import re
 
+MIN_MEMORY_BYTES = 16 << 20
+MIN_CPUS, MAX_CPUS = 0.01, 4096
+MAX_PROCESSES = 1 << 22  # the kernel's own
+
 _NUMBER = r"\d{1,15}(?:\.\d+)?"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(rf"({_NUMBER}) *(ms|s|m|h|d) *")
@@ -31,4 +35,11 @@ def parse_size(value: str | int) -> int:
     size = int(float(number) * (1000 if suffix == "b" else 1024) ** power)
     if not 0 < size < 1 << 63:
         raise ValueError("a size must be at least one byte and under 8 EiB")
+    return size
+
+
+def parse_memory(value: str | int) -> int:
+    """Return the bytes in a limit on memory, or raise ValueError."""
+    if (size := parse_size(value)) < MIN_MEMORY_BYTES:
+        raise ValueError(f"{value!r} is {size} bytes, and a sandbox needs at least 16MiB; give a unit, such as 512MiB")
     return size
