@@ -149,7 +149,7 @@ static void finish_open(struct tracee *tracee, int64_t result) {
     char resolved[RESOLVED_MAX];
     if (result >= 0 && path_of_fd(tracee->tid, result, resolved)) {
         field_string(&call->fields, "resolved", resolved);
-        if (!strcmp(call->kind, "read") && fd_is_folder(tracee->tid, result)) call->kind = "list";
+        if (!strcmp(call->kind, "read") && S_ISDIR(stat_of_fd(tracee->tid, result).st_mode)) call->kind = "list";
     } else {
         add_resolved(tracee, "resolved", call->dirfd, call->path.bytes, call->follow);
     }
@@ -162,7 +162,7 @@ void call_finish(struct runner *runner, struct tracee *tracee, int64_t result) {
     int error = result >= 0 ? 0 : -result >= FIRST_RESTART_CODE ? EINTR : -result;
     if (call->is_open) finish_open(tracee, result);
     /* What we could not read is no gap if the kernel could not use it either, or the call never ran. */
-    bool lost = call->unreadable && error != EFAULT && error != EBADF && error != EINTR;
+    bool lost = call->unreadable && error != EFAULT && error != EBADF && error != ENAMETOOLONG && error != EINTR;
     struct text *line = event_begin(runner, lost ? "gap" : call->kind, tracee->pid);
     field_string(line, "call", call->rule->name);
     text_add(line, call->fields.bytes, call->fields.length);

@@ -19,6 +19,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define OPEN_FILES 65536
+
 /* mount_setattr(2), which C libraries before 2022 do not declare. Its number is the same everywhere. */
 #define NR_MOUNT_SETATTR 442
 #define SETATTR_RECURSIVE 0x8000
@@ -111,6 +113,11 @@ int confine_seal(struct runner *runner, struct request *request) {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0) return -errno;
     /* A limit of 0 still pipes cores to the host's handler; the kernel takes 1 to mean none at all. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM) return -errno;
+    /* Each back end hands down a soft limit of its own, and 1024 is too few for real agents. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0) return -errno;
+    files.rlim_cur = files.rlim_max < OPEN_FILES ? files.rlim_max : OPEN_FILES;
+    if (setrlimit(RLIMIT_NOFILE, &files) < 0) return -errno;
     umask(022);
     runner->sealed = true;
     return 0;

@@ -15,8 +15,10 @@ static int64_t elapsed_us(const struct runner *runner) {
 struct text *event_begin(struct runner *runner, const char *kind, pid_t pid) {
     struct text *line = &runner->events;
     char opening[32];
+    runner->now_us = elapsed_us(runner);
+    if (!line->length) runner->waiting_since_us = runner->now_us;
     text_add(line, opening, snprintf(opening, sizeof opening, "{\"seq\":%llu", (unsigned long long)++runner->seq));
-    field_number(line, "time_us", elapsed_us(runner));
+    field_number(line, "time_us", runner->now_us);
     field_string(line, "kind", kind);
     field_number(line, "pid", pid);
     field_number(line, "turn", runner->turn);
@@ -25,7 +27,8 @@ struct text *event_begin(struct runner *runner, const char *kind, pid_t pid) {
 
 void event_end(struct runner *runner) {
     text_add(&runner->events, "}\n", 2);
-    if (runner->events.length >= FLUSH_BYTES) events_flush(runner);
+    bool overdue = runner->now_us - runner->waiting_since_us > FLUSH_AFTER_MS * 1000;
+    if (overdue || runner->events.length >= FLUSH_BYTES) events_flush(runner);
 }
 
 /* This blocks while the launcher is behind, so commands wait and no event is dropped. */

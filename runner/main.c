@@ -16,7 +16,6 @@
 #include <unistd.h>
 
 #define STOPS_BETWEEN_POLLS 256
-#define FLUSH_AFTER_MS 50
 
 static int open_channel(const char *mode, const char *where) {
     if (!strcmp(mode, "connect")) return channel_connect(where);

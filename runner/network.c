@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#define DNS_PORT 53
 #define DNS_HEADER 12
 #define DNS_NAME_MAX 255
 
@@ -17,7 +18,7 @@ union address {
     char terminated[sizeof(struct sockaddr_un) + 1];
 };
 
-static const char *describe_address(struct tracee *tracee, bool binds, uint64_t pointer, uint32_t size) {
+static const char *describe_address(struct tracee *tracee, int fd, bool binds, uint64_t pointer, uint32_t size) {
     struct call *call = &tracee->call;
     union address address;
     char text[RESOLVED_MAX];
@@ -39,7 +40,9 @@ static const char *describe_address(struct tracee *tracee, bool binds, uint64_t 
     const void *host = family == AF_INET ? (const void *)&address.v4.sin_addr : (const void *)&address.v6.sin6_addr;
     if (!inet_ntop(family, host, text, sizeof text)) die("inet_ntop");
     field_string(&call->fields, "host", text);
-    field_number(&call->fields, "port", ntohs(address.v4.sin_port)); /* at the same offset in both */
+    int port = ntohs(address.v4.sin_port); /* at the same offset in both */
+    field_number(&call->fields, "port", port);
+    if (port == DNS_PORT) tracee->dns_socket = stat_of_fd(tracee->tid, fd).st_ino;
     return "connect";
 }
 
@@ -56,27 +59,35 @@ static bool describe_dns_query(struct tracee *tracee, uint64_t pointer, size_t s
         at += label + 1;
     }
     if (at == DNS_HEADER || at >= size || packet[at]) return false;
+    tracee->call.fields.length = 0; /* the name says more than the name server's address */
     field_string(&tracee->call.fields, "host", (char *)packet + DNS_HEADER + 1);
     return true;
 }
 
+static const char *describe_send(struct tracee *tracee, int fd, uint64_t address, uint32_t size, struct iovec data) {
+    const char *kind = describe_address(tracee, fd, false, address, size);
+    bool to_name_server = tracee->dns_socket && tracee->dns_socket == stat_of_fd(tracee->tid, fd).st_ino;
+    return to_name_server && describe_dns_query(tracee, (uintptr_t)data.iov_base, data.iov_len) ? "resolve" : kind;
+}
+
 /* Of sendmmsg's messages, only the first is looked at. */
-static const char *describe_message(struct tracee *tracee, uint64_t pointer) {
+static const char *describe_message(struct tracee *tracee, int fd, uint64_t pointer) {
     struct msghdr message;
-    struct iovec first;
+    struct iovec data;
     if (!read_memory(tracee->tid, pointer, &message, sizeof message)) {
         tracee->call.unreadable = true;
         return "connect";
     }
-    if (message.msg_iovlen && read_memory(tracee->tid, (uintptr_t)message.msg_iov, &first, sizeof first) &&
-        describe_dns_query(tracee, (uintptr_t)first.iov_base, first.iov_len))
-        return "resolve";
-    return describe_address(tracee, false, (uintptr_t)message.msg_name, message.msg_namelen);
+    if (!message.msg_iovlen || !read_memory(tracee->tid, (uintptr_t)message.msg_iov, &data, sizeof data))
+        data = (struct iovec){0};
+    return describe_send(tracee, fd, (uintptr_t)message.msg_name, message.msg_namelen, data);
 }
 
 /* Adds the call's fields and returns its kind of event, or NULL if it names no destination. */
 const char *network_describe(struct tracee *tracee, const struct rule *rule, const uint64_t *args) {
-    if (rule->action == SEND_MESSAGE) return describe_message(tracee, args[rule->data]);
-    if (rule->action == SEND && describe_dns_query(tracee, args[1], args[2])) return "resolve";
-    return describe_address(tracee, rule->action == BIND, args[rule->data], args[rule->data + 1]);
+    int fd = args[0];
+    const uint64_t *address = args + rule->data; /* and then its size */
+    if (rule->action == SEND_MESSAGE) return describe_message(tracee, fd, *address);
+    if (rule->action != SEND) return describe_address(tracee, fd, rule->action == BIND, address[0], address[1]);
+    return describe_send(tracee, fd, address[0], address[1], (struct iovec){(void *)(uintptr_t)args[1], args[2]});
 }

@@ -23,11 +23,12 @@ bool path_of_fd(pid_t tid, int fd, char resolved[RESOLVED_MAX]) {
     return length > 0;
 }
 
-bool fd_is_folder(pid_t tid, int fd) {
+/* All zeros if there is no such descriptor. */
+struct stat stat_of_fd(pid_t tid, int fd) {
     char name[64];
     struct stat about;
     name_fd(tid, fd, name);
-    return stat(name, &about) == 0 && S_ISDIR(about.st_mode);
+    return stat(name, &about) == 0 ? about : (struct stat){0};
 }
 
 /* While a path is walked, the root is the empty string. */

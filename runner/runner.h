@@ -20,10 +20,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #define EXIT_FAULT 125
+#define FLUSH_AFTER_MS 50
 #define MAX_FDS 3
 #define MAX_REQUEST_BYTES (16u << 20)
 #define MAX_CALLS 1024
@@ -84,6 +85,7 @@ struct tracee {
     struct tracee *next;
     pid_t tid, pid;
     uint32_t command; /* the id of the SPAWN that it descends from */
+    ino_t dns_socket; /* the socket that it last aimed at a name server, or 0 */
     bool leads, doomed;
     struct call call;
 };
@@ -93,6 +95,7 @@ struct runner {
     bool sealed, has_killed;
     struct timespec started;
     struct text events; /* whole lines, not yet sent */
+    int64_t waiting_since_us, now_us;
     uint64_t seq;
     uint32_t turn, tracee_count, max_tracees;
     struct sock_fprog filter;
@@ -162,7 +165,7 @@ bool read_arguments(pid_t tid, uint64_t address, struct text *fields);
 
 /* paths.c */
 bool path_of_fd(pid_t tid, int fd, char resolved[RESOLVED_MAX]);
-bool fd_is_folder(pid_t tid, int fd);
+struct stat stat_of_fd(pid_t tid, int fd);
 bool path_resolve(const struct tracee *tracee, int dirfd, const char *path, bool follow, char resolved[RESOLVED_MAX]);
 
 /* network.c */

@@ -61,7 +61,7 @@ static int offer_to_oom_killer(pid_t pid) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/oom_score_adj", pid);
     int fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd < 0) return errno == EROFS ? 0 : -errno;
+    if (fd < 0) return -errno;
     int result = write(fd, "1000", 4) < 0 ? -errno : 0;
     return close(fd) < 0 ? -errno : result;
 }

@@ -1,14 +1,13 @@
 """Watches what a sandbox consumes, and names the limit that it reaches."""
 
-import contextlib
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sandbox.evidence.results import LimitName, Usage
-from sandbox.plan.model import Limits
+from sandbox.plan.model import OUTPUT, Limits
 from sandbox.runtime.meters import Meter
 
 POLL_S = 0.25
@@ -16,17 +15,31 @@ _DISK_TIME_SHARE = 0.05
 """Walking a large writable copy is slow, so it gets at most this share of the time."""
 
 
-def disk_usage(paths: Sequence[str]) -> int:
-    """Return the bytes that these trees take up, following no links."""
-    total, pending = 0, list(paths)
+def disk_usage(paths: Sequence[str]) -> tuple[int, bool]:
+    """Return the bytes that these trees take up, following no links, and whether all of them could be seen."""
+    total, complete, pending, linked = 0, True, list(paths), set()
     while pending:
         path = pending.pop()
-        with contextlib.suppress(OSError):  # the agent is changing the tree as we walk it
+        try:
             about = os.lstat(path)
-            total += max(about.st_blocks * 512, 512)
             if stat.S_ISDIR(about.st_mode):
                 pending += (f"{path}/{name}" for name in os.listdir(path))
-    return total
+            elif about.st_nlink > 1:
+                if about.st_ino in linked:
+                    continue
+                linked.add(about.st_ino)
+            total += max(about.st_blocks * 512, 512)
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # the agent is changing the tree as we walk it
+        except OSError:
+            complete = False
+    return total, complete
+
+
+def free_bytes(path: str) -> int:
+    """Return the room on a path's file system."""
+    space = os.statvfs(path)
+    return space.f_bfree * space.f_frsize
 
 
 @dataclass(slots=True)
@@ -37,23 +50,32 @@ class Watch:
     meter: Meter
     proc_fd: int
     """The sandbox's own /proc."""
-    tmpfs: Sequence[tuple[LimitName, int]]
-    """A descriptor of each tmpfs, with the limit that is its size."""
+    tmpfs_fds: Mapping[str, int]
+    """By guest path."""
     copies: Sequence[str]
     """The host paths of the writable copies."""
     copied_bytes: int
+    _free_at_start: int = field(init=False)
     _started: float = field(default_factory=time.monotonic)
     _walk_after: float = 0.0
     _peak_bytes: int = 0
     _cpu_s: float = 0.0
 
+    def __post_init__(self) -> None:
+        self._free_at_start = free_bytes(self.copies[0])
+
     def check(self, *, last: bool = False) -> LimitName | None:
         """Take a reading, and return the limit that has been reached, if any."""
-        spaces = [(name, os.fstatvfs(fd)) for name, fd in self.tmpfs]
-        reached: list[LimitName] = [name for name, space in spaces if not space.f_bavail or not space.f_favail]
+        reached, tmpfs_bytes = list[LimitName](), 0
+        for guest_path, fd in self.tmpfs_fds.items():
+            space = os.fstatvfs(fd)
+            tmpfs_bytes += (used := (space.f_blocks - space.f_bfree) * space.f_frsize)
+            is_output = guest_path == OUTPUT
+            if used > (self.limits.output_bytes if is_output else self.limits.tmp_bytes) or not space.f_favail:
+                reached.append("output" if is_output else "tmp")
         # psutil's reading is costly, and at the end the runner's own figures are as good.
         if not (last and self.meter.name == "psutil"):
-            reading = self.meter.read(sum((space.f_blocks - space.f_bfree) * space.f_frsize for _, space in spaces))
+            reading = self.meter.read(tmpfs_bytes)
             self._peak_bytes, self._cpu_s = max(self._peak_bytes, reading.memory_bytes), max(self._cpu_s, reading.cpu_s)
             if reading.out_of_memory:
                 reached.insert(0, "memory")
@@ -68,9 +90,10 @@ class Watch:
 
     def _disk_added(self) -> int:
         began = time.monotonic()
-        used = disk_usage(self.copies)
+        used, complete = disk_usage(self.copies)
         self._walk_after = began + (time.monotonic() - began) / _DISK_TIME_SHARE
-        return used - self.copied_bytes
+        # An agent can lock us out of a folder. What the disk has lost meanwhile is then the only bound.
+        return used - self.copied_bytes if complete else self._free_at_start - free_bytes(self.copies[0])
 
     def usage(self, cpu_s: float = 0.0, peak_bytes: int = 0) -> Usage:
         """Return the totals, given the runner's own, which miss no short-lived process."""

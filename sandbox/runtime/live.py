@@ -61,7 +61,9 @@ class Process:
             code = await self._exited.wait()
         except RunnerGoneError as error:
             await self._supervisor.stopped.wait()
-            raise SandboxError(self._supervisor.outcome.error or error.message) from error
+            if fault := self._supervisor.outcome.error:
+                raise SandboxError(fault) from error
+            return _KILLED
         return code if code >= 0 else 128 - code
 
     async def signal(self, number: int) -> None:
@@ -240,7 +242,7 @@ async def _in_thread(collect: Callable[[], list[str]]) -> list[str]:
     """Collect even from a sandbox whose task has been cancelled."""
     with anyio.CancelScope(shield=True):
         warnings = await anyio.to_thread.run_sync(collect)
-    return warnings
+    return warnings  # noqa: RET504 - to mypy, a cancel scope may swallow a return
 
 
 async def _wait_or_kill(process: Process, timeout_s: float | None) -> tuple[int, bool]:

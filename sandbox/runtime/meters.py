@@ -146,7 +146,8 @@ class _Cgroup2(Meter):
         if parent != own[""] and (own[""] / "memory.max").read_text().strip() != "max":
             raise OSError("the launcher's cgroup has a limit of its own")
         needed = {"memory", "cpu"} if limits.cpus else {"memory"}
-        if not needed <= set((parent / "cgroup.subtree_control").read_text().split()):
+        delegated = set((parent / "cgroup.subtree_control").read_text().split())
+        if not needed <= delegated or not os.access(parent / "cgroup.procs", os.W_OK):  # a move needs that too
             raise OSError("the controllers are not delegated")
         folder = _make_child(parent, scratch)
         (folder / "memory.max").write_text(str(limits.memory_bytes))
@@ -206,20 +207,27 @@ class _Psutil(Meter):
     def read(self, tmpfs_bytes: int) -> Reading:
         import psutil
 
-        resident, cpu_s = {}, 0.0
+        held, cpu_s = {}, 0.0
         for process in self._processes():
             with contextlib.suppress(psutil.Error, ProcessLookupError):
-                resident[process] = process.memory_info().rss
+                held[process.pid] = process.memory_info()
                 cpu_s += sum(process.cpu_times()[:4])  # its own, and that of the children it has reaped
                 for thread in process.threads() if self._cores else ():
                     os.sched_setaffinity(thread.id, self._cores)  # which a process may have widened
-        if tmpfs_bytes + sum(resident.values()) > self._limits.memory_bytes:
-            for process in resident:  # forked workers share pages: count each once before stopping anything
-                try:
-                    resident[process] = process.memory_full_info().pss
-                except psutil.NoSuchProcess:
-                    resident[process] = 0
-                except psutil.AccessDenied:
-                    continue
-        memory_bytes = tmpfs_bytes + sum(resident.values())
+        memory_bytes = tmpfs_bytes + sum(memory.rss - memory.shared for memory in held.values())
+        if tmpfs_bytes + sum(memory.rss for memory in held.values()) > self._limits.memory_bytes:
+            # Look closer before stopping anything. Mapped tmpfs files are shared memory too, so take the larger.
+            private, shared = map(sum, zip((0, 0), *map(_own_share, held), strict=True))
+            memory_bytes = private + max(shared, tmpfs_bytes)
         return Reading(memory_bytes, cpu_s, memory_bytes > self._limits.memory_bytes)
+
+
+def _own_share(pid: int) -> tuple[int, int]:
+    """Return a process's private and shared memory, with each page divided among those who map it."""
+    # Of one that is not dumpable, only the undivided figures can be read.
+    for file, names in (("smaps_rollup", ("Pss_Anon:", "Pss_Shmem:")), ("status", ("RssAnon:", "RssShmem:"))):
+        with contextlib.suppress(OSError, ValueError):
+            words = Path(f"/proc/{pid}/{file}").read_text(errors="replace").split()
+            private, shared = (int(words[words.index(name) + 1]) << 10 for name in names)
+            return private, shared
+    return 0, 0

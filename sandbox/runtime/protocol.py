@@ -74,7 +74,8 @@ class Awaited:
 
     async def wait(self) -> int:
         """Return the result, or raise RunnerGoneError."""
-        await self.arrived.wait()
+        if not self.arrived.is_set():
+            await self.arrived.wait()
         if self.result is None:
             raise RunnerGoneError
         return self.result
@@ -97,6 +98,16 @@ class Channel:
         """Return the reply, or raise the runner's errno as OSError."""
         self._last_id += 1
         return await self._exchange(kind, self._last_id, payload, fds)
+
+    async def request_each(self, kind: Message, payloads: Sequence[bytes]) -> list[int]:
+        """Send requests without waiting between them, and return the errno of each, or 0."""
+        replies, messages = [], []
+        for payload in payloads:
+            self._last_id += 1
+            replies.append(self._awaited.setdefault((Message.REPLY, self._last_id), Awaited()))
+            messages += HEADER.pack(kind, 0, self._last_id, len(payload)), payload
+        await self._send(b"".join(messages), ())
+        return [-await reply.wait() for reply in reversed(replies)][::-1]  # once the last has come, all have
 
     async def spawn(self, payload: bytes, stdio: Sequence[int]) -> tuple[int, Awaited]:
         """Start a command, and return its id and its exit."""

@@ -6,14 +6,15 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from posixpath import dirname
 from typing import Literal
 
 from sandbox.errors import SandboxError
-from sandbox.plan.model import HOME, OUTPUT, WORKSPACE, Bind, Content, Folder, Link, Node, Plan, agent_ids
+from sandbox.plan.model import HOME, OUTPUT, WORKSPACE, Bind, Content, Entry, Folder, Link, Node, Plan, agent_ids
 from sandbox.plan.paths import lineage, nearest
 from sandbox.runtime.mountinfo import host_mounts
+from sandbox.runtime.overlays import overlaid_entries, prepare_overlay
 
 MAX_COPIED_BYTES = 32 << 10
 """A file up to this size is cheaper to copy than to mount."""
@@ -29,6 +30,9 @@ _DEVICE_LINKS = {
     "stderr": "/proc/self/fd/2",
     "ptmx": "pts/ptmx",
 }
+# A program that is told ENOSPC cleans up and fails before we can see why. So a tmpfs is larger than
+# its limit, and the watch stops the sandbox first.
+_TMPFS_HEADROOM_BYTES = 1 << 30
 _FICLONE = 0x40049409
 
 
@@ -37,7 +41,7 @@ class Mount:
     """One mount. `source` is a host path for a bind or a device."""
 
     guest_path: str
-    kind: Literal["bind", "device", "tmpfs", "proc", "devpts"]
+    kind: Literal["bind", "device", "tmpfs", "proc", "devpts", "overlay"]
     source: str = ""
     writable: bool = False
     options: str = ""
@@ -53,13 +57,19 @@ class Root:
     skeleton: str
     mounts: tuple[Mount, ...]
     copies: tuple[str, ...]
-    """The guest paths that are writable and lie in the skeleton: HOME and the writable entries."""
+    """The guest paths whose writes land in the skeleton: HOME and the writable entries."""
+    views: dict[str, str] = field(default_factory=dict)
+    """Where the host can read each overlay, once it is mounted."""
+
+    def readable_path(self, entry_path: str) -> str:
+        """Return where the host can read a writable entry as the agent sees it."""
+        return self.views.get(entry_path, self.skeleton + entry_path)
 
 
-def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = ()) -> Root:
+def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = (), *, overlays: bool = False) -> Root:
     """Write the skeleton, and return it with its mounts."""
-    builder = _Builder(plan, skeleton)
     try:
+        builder = _Builder(plan, skeleton, overlaid_entries(plan) if overlays else [])
         return builder.build((*plan.nodes, *extra_nodes))
     except OSError as error:
         raise SandboxError(
@@ -85,7 +95,9 @@ def copy_file(source: str, target: str, *, writable: bool) -> None:
 
 
 class _Builder:
-    def __init__(self, plan: Plan, skeleton: str) -> None:
+    def __init__(self, plan: Plan, skeleton: str, overlaid: list[Entry]) -> None:
+        self._overlaid = {entry.guest_path: entry for entry in overlaid}
+        self._from_lower_layer: set[str] = set()
         self._plan = plan
         self._skeleton = skeleton
         self._made: set[str] = set()
@@ -105,12 +117,15 @@ class _Builder:
         mounted = set(sorted(large, key=lambda node: -node.size_bytes)[:MAX_FILE_MOUNTS])
         for node in nodes:
             self._place(node, mounted)
+        self._mount_overlays()
         self._mount_areas()
         self._mount_system()
         self._mount_submounts()
         mounts = sorted(self._mounts.values(), key=lambda mount: mount.guest_path.split("/"))
         return Root(
-            self._skeleton, tuple(mounts), tuple(m.guest_path for m in mounts if m.kind == "bind" and m.writable)
+            self._skeleton,
+            tuple(mounts),
+            tuple(m.guest_path for m in mounts if m.kind in ("bind", "overlay") and m.writable),
         )
 
     def _is_writable(self, guest_path: str) -> bool:
@@ -145,6 +160,8 @@ class _Builder:
                 os.symlink(node.target, self._skeleton + guest_path)
             case Content():
                 self._write(guest_path, node.data, 0o755 if node.executable else 0o644)
+            case Bind() if nearest(guest_path, self._overlaid):
+                self._from_lower_layer.add(guest_path)
             case Bind() if self._is_writable(guest_path):
                 self._copy(node)
             case Bind() if node.is_folder or node in mounted:
@@ -173,10 +190,17 @@ class _Builder:
         if os.path.realpath(source) == source and os.path.exists(source):
             self._mounts.setdefault(guest_path, Mount(guest_path, "bind", source, writable))
 
+    def _mount_overlays(self) -> None:
+        for guest_path, entry in self._overlaid.items():
+            self._make_folder(guest_path)
+            rebuilt = self._made - self._from_lower_layer
+            options = prepare_overlay(entry, self._skeleton, rebuilt, self._from_lower_layer)
+            self._mounts[guest_path] = Mount(guest_path, "overlay", writable=True, options=options)
+
     def _mount_areas(self) -> None:
         uid, gid = agent_ids()
         for guest_path, size_bytes in self._tmpfs.items():
-            options = f"size={size_bytes},nr_inodes=1m,mode=0755,uid={uid},gid={gid}"
+            options = f"size={size_bytes + _TMPFS_HEADROOM_BYTES},nr_inodes=1m,mode=0755,uid={uid},gid={gid}"
             self._mounts[guest_path] = Mount(guest_path, "tmpfs", writable=True, options=options)
             for name in os.listdir(self._skeleton + guest_path):  # which the tmpfs would cover
                 self._mount_from_skeleton(f"{guest_path}/{name}", writable=self._is_writable(f"{guest_path}/{name}"))

@@ -23,13 +23,14 @@ import anyio.to_thread
 from sandbox.errors import SandboxError, UnavailableError
 from sandbox.evidence.events import Event, encode_event
 from sandbox.evidence.results import LimitName, Tokens, Usage
-from sandbox.plan.model import OUTPUT, Plan
+from sandbox.plan.model import Plan
 from sandbox.runtime.backends.base import Backend
 from sandbox.runtime.changes import Snapshot, snapshot
 from sandbox.runtime.confirm import confirm_root, confirm_unprivileged
 from sandbox.runtime.egress.guest import guest_files
 from sandbox.runtime.limits import POLL_S, Watch, disk_usage
 from sandbox.runtime.meters import make_meter
+from sandbox.runtime.overlays import OverlayRefusedError
 from sandbox.runtime.protocol import Channel, Message, RunnerGoneError, pack
 from sandbox.runtime.root import Root, build_root
 from sandbox.runtime.scratch import Scratch
@@ -66,7 +67,6 @@ class Supervisor:
     watch: Watch
     tmpfs_fds: dict[str, int]
     """Each keeps its tmpfs alive after the sandbox has died, for collecting."""
-    baseline: Snapshot
     outcome: Outcome
 
     def __init__(self, plan: Plan, sink: Writer, backend: str) -> None:
@@ -77,6 +77,7 @@ class Supervisor:
         self._event_count = 0
         self._pidfd = -1
         self._fault: str | None = None
+        self.baseline: Snapshot = {}
         self.limit: LimitName | None = None
         self.start_error: Exception | None = None
         self.started, self.stopping, self.stopped, self.released = (anyio.Event() for _ in range(4))
@@ -98,8 +99,12 @@ class Supervisor:
         """Live until `stopping` is set, and keep what can be collected until `released` is."""
         with anyio.CancelScope(shield=True):
             try:
-                async with contextlib.AsyncExitStack() as stack:
-                    await self._live(stack)
+                try:
+                    async with contextlib.AsyncExitStack() as stack:
+                        await self._live(stack, overlays=self.backend == "native")
+                except* OverlayRefusedError:
+                    async with contextlib.AsyncExitStack() as stack:
+                        await self._live(stack, overlays=False)
             except Exception as error:
                 if self.started.is_set():
                     raise
@@ -108,9 +113,9 @@ class Supervisor:
                 self.started.set()
                 self.stopped.set()
 
-    async def _live(self, stack: contextlib.AsyncExitStack) -> None:
+    async def _live(self, stack: contextlib.AsyncExitStack, *, overlays: bool) -> None:
         module = importlib.import_module(f"sandbox.runtime.backends.{self.backend}")
-        scratch = await anyio.to_thread.run_sync(self._build, stack)
+        scratch = await anyio.to_thread.run_sync(self._build, stack, overlays)
         backend: Backend = getattr(module, f"{self.backend.title()}Backend")(self.plan, self.root, scratch)
         stack.push_async_callback(backend.close)
         connection = stack.enter_context(await backend.start())
@@ -122,6 +127,8 @@ class Supervisor:
             await self._prepare(backend, scratch, stack)
         except RunnerGoneError as error:
             raise backend.failure() from error
+        except OSError as error:
+            raise UnavailableError(f"could not seal the sandbox: {error}", "try another --backend") from error
         async with self._egress() as egress:
             self.env = backend.env | {
                 s.name: self._secrets[s.name] for s in self.plan.secrets if self._is_passed_in(s.name)
@@ -132,19 +139,19 @@ class Supervisor:
         usage = await self._stop()
         gaps = (f"recording ended early: {self._fault}",) if self._fault else ()
         tokens = egress.tokens if egress else None
-        self.outcome = Outcome(limit=self.limit, usage=usage, tokens=tokens, gaps=gaps, error=self._fault)
+        error = None if self.limit == "memory" else self._fault  # out of memory, the kernel may kill the runner too
+        self.outcome = Outcome(limit=self.limit, usage=usage, tokens=tokens, gaps=gaps, error=error)
         self.stopped.set()
         await self.released.wait()
 
     def _is_passed_in(self, name: str) -> bool:
         return name in self._secrets and not any(s.upstream for s in self.plan.secrets if s.name == name)
 
-    def _build(self, stack: contextlib.AsyncExitStack) -> Scratch:
+    def _build(self, stack: contextlib.AsyncExitStack, overlays: bool) -> Scratch:
         scratch = Scratch()
         stack.push_async_callback(anyio.to_thread.run_sync, scratch.remove)
-        self.root = build_root(self.plan, str(scratch.path / "root"), guest_files(self.plan))
-        self.baseline = snapshot(self.plan, self.root)
-        self._copied_bytes = disk_usage([self.root.skeleton + path for path in self.root.copies])
+        self.root = build_root(self.plan, str(scratch.path / "root"), guest_files(self.plan), overlays=overlays)
+        self._copied_bytes, _ = disk_usage([self.root.skeleton + path for path in self.root.copies])
         return scratch
 
     async def _prepare(self, backend: Backend, scratch: Scratch, stack: contextlib.AsyncExitStack) -> None:
@@ -167,11 +174,13 @@ class Supervisor:
             return fd
 
         self.tmpfs_fds = {m.guest_path: await hold(m.guest_path) for m in self.root.mounts if m.kind == "tmpfs"}
-        tmpfs: list[tuple[LimitName, int]] = [
-            ("output" if p == OUTPUT else "tmp", fd) for p, fd in self.tmpfs_fds.items()
-        ]
+        for mount in self.root.mounts:
+            if mount.kind == "overlay":
+                self.root.views[mount.guest_path] = f"/proc/self/fd/{await hold(mount.guest_path)}/."
+        if any(entry.writable for entry in self.plan.entries):
+            self.baseline = await anyio.to_thread.run_sync(snapshot, self.plan, self.root)
         copies = [self.root.skeleton + path for path in self.root.copies]
-        self.watch = Watch(limits, meter, await hold("/proc"), tmpfs, copies, self._copied_bytes)
+        self.watch = Watch(limits, meter, await hold("/proc"), self.tmpfs_fds, copies, self._copied_bytes)
 
     @contextlib.asynccontextmanager
     async def _egress(self) -> "AsyncIterator[Egress | None]":

@@ -71,7 +71,8 @@ async def test_the_runner_survives_any_arguments_to_the_calls_it_records(sanitiz
     code = f"""import ctypes, os, random
 pick, libc = random.Random(5), ctypes.CDLL(None)
 os.chdir("/tmp"); os.symlink("loop", "loop"); os.symlink("./" * 2000 + "long/" + "x" * 50, "long")
-texts = [b"", b"/", b"loop/x", b"long/" * 800, b"../" * 1300, b"y" * 9000, b"\\1\\0" + b"z" * 200, b"\\2\\0" + bytes(30),
+texts = [b"", b"/", b"loop/x", b"long/" * 800, b"../" * 1300, b"y" * 9000, b"\\1\\0" + b"z" * 200,
+         b"\\2\\0\\0\\x35" + bytes(30),
          b"\\0\\0\\1\\0\\0\\1" + bytes(6) + b"\\x3f" * 400, *(pick.randbytes(64).replace(b"/", b"") for _ in range(20))]
 buffers = [ctypes.create_string_buffer(text, 10000) for text in texts]
 numbers = [0, 1, -1, -100, 8, 16, 110, 300, 4096, 2**31, 2**63 - 1, *map(ctypes.addressof, buffers)]

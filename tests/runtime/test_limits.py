@@ -18,7 +18,7 @@ RUNAWAYS = {
     "memory": ({"memory_bytes": 100 * MIB}, ALLOCATE),
     "cpu_time": ({"cpu_time_s": 0.3}, "while ((SECONDS < 60)); do :; done"),
     "processes": ({"processes": 30}, "for i in $(seq 500); do sleep 60 & done; wait"),
-    "tmp": ({"tmp_bytes": 8 * MIB}, "head -c 100M /dev/zero > /tmp/big"),
+    "tmp": ({"tmp_bytes": 8 * MIB}, "head -c 100M /dev/zero > /tmp/big; sleep 60"),
     "output": ({"output_bytes": 8 * MIB}, "head -c 100M /dev/zero > output/big; sleep 60"),
     "disk": ({"disk_bytes": 8 * MIB}, "head -c 20M /dev/zero > ~/big; sleep 60"),
     "logs": ({"logs_bytes": MIB}, "timeout 60 yes"),
@@ -74,6 +74,46 @@ async def test_psutil_counts_pages_that_workers_share_once(without_cgroups, monk
         outcome = await box.live.stop()
     assert outcome.limit is None
     assert 80 * MIB < outcome.usage.peak_memory_bytes < 200 * MIB
+
+
+async def test_psutil_counts_shared_memory_once_and_mapped_files_not_at_all(without_cgroups, monkeypatch):
+    monkeypatch.setattr(supervisor, "POLL_S", 0.05)
+    code = """import mmap, os, time
+for name, size in (("/dev/shm/shared", 60 << 20), ("/home/agent/mapped", 120 << 20)):
+    os.truncate(fd := os.open(name, os.O_RDWR | os.O_CREAT), size)
+    globals()[name] = mapped = mmap.mmap(fd, size)
+    mapped[::4096]
+time.sleep(0.5)"""
+    async with box_on("native", plan_for(limits={"memory_bytes": 100 * MIB})) as box:
+        await box.python(code)
+        assert box.live.limit is None
+        await box.python("import mmap, os; os.unlink('/dev/shm/shared')")
+        await box.live.run(
+            ["python3", "-c", "import mmap, time; m = mmap.mmap(-1, 200 << 20); m[::4096]; time.sleep(60)"]
+        )
+        assert box.live.limit == "memory"
+
+
+async def test_filling_a_tmpfs_is_the_memory_limit_and_spares_the_runner(backend):
+    async with box_on(backend, plan_for(limits={"memory_bytes": 32 * MIB})) as box:
+        await box.sh("head -c 200M /dev/zero > /tmp/big; sleep 60")
+        outcome = await box.live.stop()
+    assert (outcome.limit, outcome.error) == ("memory", None)
+
+
+async def test_a_program_that_cleans_up_after_itself_never_sees_a_full_tmpfs():
+    async with box_on("auto", plan_for(limits={"tmp_bytes": MIB})) as box:
+        done = await box.live.run(["python3", "-c", "import tempfile; tempfile.TemporaryFile().write(bytes(8 << 20))"])
+        assert done.exit_code == 0 or box.live.limit == "tmp"
+
+
+async def test_disk_counts_hard_links_once_and_is_not_fooled_by_a_locked_folder():
+    async with box_on("auto", plan_for(limits={"disk_bytes": 8 * MIB})) as box:
+        await box.out("cd; head -c 4M /dev/zero > a; for n in b c d; do ln a $n; done")
+        assert (await box.live.stop()).limit is None
+    async with box_on("auto", plan_for(limits={"disk_bytes": MIB})) as box:
+        await box.sh("cd; mkdir -m 300 d; for n in $(seq 40); do head -c 20M /dev/zero > d/$n; sleep 0.2; done")
+        assert box.live.limit == "disk"
 
 
 async def test_cpus_are_capped(backend):

@@ -95,7 +95,10 @@ with socket.create_server(("127.0.0.1", 4000)): socket.create_connection(("127.0
 socket.socket().connect_ex(("127.0.0.2", 4001))
 socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("127.0.0.3", 4002))
 socket.socket(socket.AF_UNIX).connect_ex("data/missing")
-with contextlib.suppress(OSError): socket.getaddrinfo("answers.invalid", 80)"""
+with contextlib.suppress(OSError): socket.getaddrinfo("answers.invalid", 80)
+with contextlib.suppress(OSError): socket.gethostbyname("ipv4.invalid")
+ours, theirs = socket.socketpair()
+ours.sendmsg([bytes([0, 0, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1, 120, 0, 0, 1, 0, 1])])  # only looks like a query"""
     )
     events = await box.events()
     contacts = {(e.host or e.resolved, e.port, e.error) for e in events if e.kind == "connect"}
@@ -105,11 +108,12 @@ with contextlib.suppress(OSError): socket.getaddrinfo("answers.invalid", 80)"""
         ("127.0.0.3", 4002, 0),
         (MISSING, 0, errno.ENOENT),
     }
-    assert "answers.invalid" in {e.host for e in events if e.kind == "resolve"}
+    assert {e.host for e in events if e.kind == "resolve"} == {"answers.invalid", "ipv4.invalid"}
 
 
 async def test_a_path_that_cannot_be_read_is_a_gap(box):
     await box.python("import ctypes; ctypes.CDLL(None).access(ctypes.c_void_p(8), 0)")  # a bad pointer is none
+    await box.python("import os; os.path.exists('a' * 5000); os.path.exists('a/' * 5000)")  # nor is a long text
     await box.out("cp /bin/cat /tmp/cat; chmod 111 /tmp/cat; /tmp/cat data/a.txt")  # unreadable, so not dumpable
     events = await box.events()
     (cat,) = (e for e in events if e.kind == "run" and e.path == "/tmp/cat")

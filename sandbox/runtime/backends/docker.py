@@ -25,7 +25,6 @@ from sandbox.runtime.seccomp import docker_profile
 
 _RUNNER, _SOCKET = f"{RUNNER_FOLDER}/runner", f"{RUNNER_FOLDER}/channel"
 _IMAGE_FOLDERS = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr")
-_LEAST_MEMORY_BYTES = 6 << 20  # Docker refuses less
 _MASKED = ("/sys", "/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list")
 
 
@@ -93,7 +92,6 @@ class DockerBackend(Backend):
 
     def _host_config(self) -> dict[str, Any]:
         mounts, limits = self._mounts(), self.plan.limits
-        memory_bytes = max(limits.memory_bytes, _LEAST_MEMORY_BYTES)
         return {
             "Mounts": [
                 {"Type": "bind", "Source": mount.source, "Target": mount.guest_path, "ReadOnly": not mount.writable}
@@ -108,8 +106,8 @@ class DockerBackend(Backend):
             "NetworkMode": "none",
             "IpcMode": "private",
             "Init": False,
-            "Memory": memory_bytes,
-            "MemorySwap": memory_bytes,
+            "Memory": limits.memory_bytes,
+            "MemorySwap": limits.memory_bytes,
             "CpuPeriod": CPU_PERIOD_US,
             "CpuQuota": round((limits.cpus or 0) * CPU_PERIOD_US),
             "LogConfig": {"Type": "none"},

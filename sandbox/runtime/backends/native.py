@@ -8,6 +8,7 @@ from pathlib import Path
 from sandbox.errors import SandboxError, UnavailableError
 from sandbox.plan.model import HOSTNAME, agent_ids
 from sandbox.runtime.backends.base import ChildBackend, namespace_hint, needs_user_namespace, runner_path
+from sandbox.runtime.overlays import OverlayRefusedError
 from sandbox.runtime.protocol import Channel, Message, pack
 from sandbox.runtime.root import Mount
 
@@ -18,6 +19,7 @@ _FLAGS = {
     "bind": MS_BIND | MS_REC,
     "device": MS_BIND,
     "tmpfs": MS_NOSUID | MS_NODEV,
+    "overlay": MS_NOSUID | MS_NODEV,
     "proc": MS_NOSUID | MS_NODEV | MS_NOEXEC,
     "devpts": MS_NOSUID | MS_NOEXEC,
 }
@@ -65,13 +67,15 @@ class NativeBackend(ChildBackend):
         except OSError as error:
             raise UnavailableError(f"cannot use a user namespace: {error.strerror}", namespace_hint()) from error
         first, last = Mount("/", "bind", self.root.skeleton), Mount("/proc/sys", "bind", f"{under}/proc/sys")
-        for mount in (first, *self.root.mounts, last):
-            try:
-                await channel.request(Message.MOUNT, _mount_request(mount, under))
-            except OSError as error:
-                if error.errno in _FORBIDDEN and (mount is first or mount.kind != "bind"):
-                    raise UnavailableError(f"cannot mount {mount}: {error.strerror}", namespace_hint()) from error
-                raise SandboxError(f"cannot mount {mount}: {error.strerror}", "check that it is still there") from error
+        mounts = (first, *self.root.mounts, last)
+        errors = await channel.request_each(Message.MOUNT, [_mount_request(mount, under) for mount in mounts])
+        for mount, code in zip(mounts, errors, strict=True):
+            if code and mount.kind == "overlay":
+                raise OverlayRefusedError(f"cannot mount {mount}: {os.strerror(code)}")
+            if code in _FORBIDDEN and (mount is first or mount.kind != "bind"):
+                raise UnavailableError(f"cannot mount {mount}: {os.strerror(code)}", namespace_hint())
+            if code:
+                raise SandboxError(f"cannot mount {mount}: {os.strerror(code)}", "check that it is still there")
         try:
             await channel.request(Message.ENTER, pack(*agent_ids(), under, HOSTNAME))
         except OSError as error:

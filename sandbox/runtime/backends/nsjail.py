@@ -26,10 +26,8 @@ def _flag(value: bool) -> str:
 
 def _mount_block(mount: Mount) -> str:
     what = f"src: {_quote(mount.source)} is_bind: true" if mount.source else f"fstype: {_quote(mount.kind)}"
-    # nsjail cannot bind the new /proc/sys onto itself, so all of /proc is read-only here.
-    writable = mount.writable and mount.kind != "proc"
     return (
-        f"mount {{ dst: {_quote(mount.guest_path)} {what} options: {_quote(mount.options)} rw: {_flag(writable)} "
+        f"mount {{ dst: {_quote(mount.guest_path)} {what} options: {_quote(mount.options)} rw: {_flag(mount.writable)} "
         f"nosuid: true nodev: {_flag(mount.kind not in ('device', 'devpts'))} mandatory: true }}"
     )
 
@@ -45,6 +43,8 @@ def configuration(root: Root, channel_fd: int) -> str:
         *(f"rlimit_{name}_type: SOFT" for name in _RLIMITS),
         f"nice_level: {os.nice(0)} pass_fd: {channel_fd}",
         *map(_mount_block, (Mount("/", "bind", root.skeleton), *root.mounts)),
+        # nsjail cannot bind the new /proc/sys onto itself. The host's will do: each reader sees its own namespaces.
+        _mount_block(Mount("/proc/sys", "bind", "/proc/sys")),
         f'exec_bin {{ path: {_quote(runner_path())} exec_fd: true arg0: "sandbox-runner" '
         f'arg: "inherit" arg: "{channel_fd}" }}',
     ]
