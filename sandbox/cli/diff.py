@@ -1,22 +1,19 @@
 """`sandbox diff`: what a run changed in its writable copies."""
 
-import difflib
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import click
 
 from sandbox.cli.options import fold_option, json_option, run_argument
 from sandbox.evidence.codec import to_json
+from sandbox.executor.hunks import unified_diff
 from sandbox.executor.review import Review, read_reviews
 from sandbox.executor.triggers import trigger
 from sandbox.report.wording import fold_name, plural, printable, size
 from sandbox.runtime.changes import MAX_SHOWN_BYTES, Change, State
 from sandbox.store.runs import open_run
 
-_MOST_LINES_COMPARED = 5000
-"""Past this many lines between the first difference and the last, difflib can take minutes."""
-_CONTEXT = 3
 _COLOURS = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
 
 
@@ -124,31 +121,9 @@ def _hunks(review: Review, change: Change) -> list[str] | None:
     if old is None or new is None:
         return None
     lines = []
-    for line in _compare(old, new):
+    for line in unified_diff(old, new):
         lines += [line[:-1]] if line.endswith("\n") else [line, "\\ No newline at end of file"]
     return lines
-
-
-def _compare(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
-    head = _common_length(old, new)
-    tail = _common_length(old[head:][::-1], new[head:][::-1])
-    skipped, cut = max(head - _CONTEXT, 0), max(tail - _CONTEXT, 0)
-    old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
-    groups = (
-        difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
-        if min(len(old), len(new)) <= _MOST_LINES_COMPARED
-        else [[("replace", 0, len(old), 0, len(new))]]
-    )
-    for group in groups:
-        spans = (group[0][1], group[-1][2]), (group[0][3], group[-1][4])
-        yield "@@ -{} +{} @@\n".format(*(f"{skipped + start + (end > start)},{end - start}" for start, end in spans))
-        for tag, old_start, old_end, new_start, new_end in group:
-            yield from ((" " if tag == "equal" else "-") + line for line in old[old_start:old_end])
-            yield from ("+" + line for line in new[new_start:new_end] if tag != "equal")
-
-
-def _common_length(old: Sequence[str], new: Sequence[str]) -> int:
-    return next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
 
 
 def _text(review: Review, state: State | None) -> list[str] | None:

@@ -120,6 +120,8 @@ class AsyncSession:
         tried = await live.run([_SHELL, "-c", script, "sh", guest_path], timeout_s=_TRY_TIMEOUT_S)
         try:
             fd = await self._live().open(guest_path, flags)
+        except IsADirectoryError:
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), guest_path) from None
         except FileNotFoundError:
             if flags & os.O_CREAT:
                 raise PermissionError(errno.EACCES, "Its folder cannot be made", guest_path) from None

@@ -36,16 +36,13 @@ from sandbox.executor.opening import record_fold, serving
 from sandbox.executor.request import Request, make_planner, policy_file
 from sandbox.executor.session import AsyncSession
 from sandbox.leaks.model import FoldLeaks
-from sandbox.plan.model import USER, WORKSPACE, Entry, Folder, Plan, agent_ids
-from sandbox.plan.paths import is_within
+from sandbox.plan.model import USER, WORKSPACE, Entry, Plan, agent_ids
 from sandbox.report.wording import printable
 from sandbox.store.folds import FoldRecord
 from sandbox.store.runs import create_run
 
 NAME = "sandbox"
 """Of the provider, and of its entry in each sample's store."""
-_SCRATCH = {WORKSPACE: "workspace", "/var/tmp": "var-tmp"}  # noqa: S108 - the guest's own
-"""Inspect writes a sample's files in the working folder, and its own tools in the other."""
 _log = logging.getLogger(__name__)
 
 
@@ -69,8 +66,7 @@ class _Evaluation:
         planner = self._planner
         plan = self._request.plan_fold(planner, self._fold(metadata)) if planner else self._request.plan()
         run, record = create_run(kind="inspect", fold=plan.fold, project=plan.project, policy=policy_file(planner))
-        for guest_path, name in _SCRATCH.items():
-            plan = _with_scratch(plan, guest_path, str(run.dir / name))
+        plan = _with_writable_workspace(plan, str(run.dir / "workspace"))
         return record_fold(planner, plan, record, self._leaks[plan.fold]) if planner else Recording(
             plan, record
         ), record
@@ -86,13 +82,13 @@ class _Evaluation:
             raise UsageError(error.message, hint) from error
 
 
-def _with_scratch(plan: Plan, guest_path: str, host_path: str) -> Plan:
-    """Make a folder writable, unless the policy has put something there. The entries in it stay as they are."""
-    if any(is_within(guest_path, entry.guest_path) for entry in plan.entries):
+def _with_writable_workspace(plan: Plan, host_path: str) -> Plan:
+    """Let Inspect write a sample's files in the working folder. The policy's entries in it stay as they are."""
+    if any(entry.guest_path == WORKSPACE for entry in plan.entries):
         return plan
     os.mkdir(host_path)
-    entry = Entry(host_path=host_path, guest_path=guest_path, kind="visible", rule="Inspect", writable=True)
-    return replace(plan, entries=(*plan.entries, entry), nodes=(Folder(guest_path), *plan.nodes))
+    entry = Entry(host_path=host_path, guest_path=WORKSPACE, kind="visible", rule="the workspace", writable=True)
+    return replace(plan, entries=(*plan.entries, entry))
 
 
 @dataclass(frozen=True, slots=True)

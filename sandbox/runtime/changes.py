@@ -98,7 +98,7 @@ def read_state(host_path: str) -> State | None:
 def snapshot(plan: Plan, root: Root) -> Snapshot:
     """Describe the writable entries, and their originals, before the first command."""
     copies = _Copies(plan, root)
-    return {path: _Start(look, _look(host := copies.host_path(path)), host) for path, look in copies.walk()}
+    return {path: _Start(look, _look_at_original(host := copies.host_path(path)), host) for path, look in copies.walk()}
 
 
 def write_changes(plan: Plan, root: Root, before: Snapshot, target: Path, redactor: Redactor) -> list[str]:
@@ -137,6 +137,13 @@ def _look(path: str) -> _Look | None:
     return _Look(about.st_mode, about.st_size, about.st_mtime_ns, about.st_ctime_ns, target)
 
 
+def _look_at_original(host_path: str) -> _Look | None:
+    try:
+        return _look(host_path)
+    except OSError:  # the agent can name a path in a hidden folder, which need not be ours to search
+        return None
+
+
 def _state(look: _Look) -> State:
     if stat.S_ISREG(look.mode):
         return State(kind="file", mode=look.mode & 0o777, size_bytes=look.size_bytes)
@@ -157,7 +164,7 @@ class _Copies:
         self._entries: dict[str, list[Entry]] = {}
         for entry in plan.entries:
             self._entries.setdefault(entry.guest_path, []).append(entry)
-        self._folders = {entry.guest_path: root.skeleton + entry.guest_path for entry in plan.entries if entry.writable}
+        self._folders = {e.guest_path: root.readable_path(e.guest_path) for e in plan.entries if e.writable}
         """Where the host can read each entry's tree."""
 
     def readable_path(self, guest_path: str) -> str:
@@ -199,6 +206,9 @@ class _Store:
 
     def change(self, guest_path: str, start: _Start | None, end: _Look | None) -> Change | None:
         """Return the change, or None if there is none after all."""
+        host_path = start.host_path if start else self._copies.host_path(guest_path)
+        if (start is None or start.original) and _look_at_original(host_path) == end:
+            return None  # through an overlay, what the user does to the original shows too
         before = start and _original(start)
         if end and not start and _state(end).kind == "special":  # a socket or a FIFO is of no use without its owner
             return None
@@ -213,7 +223,6 @@ class _Store:
             return None
         if start and before and before.kind == "file" and before.size_bytes <= MAX_SHOWN_BYTES:
             self._keep(start.host_path, before.sha256)
-        host_path = start.host_path if start else self._copies.host_path(guest_path)
         defect = self._keep_result(path, after) if after else None
         return self._redacted(
             Change(guest_path=guest_path, host_path=host_path, before=before, after=after, defect=defect)
