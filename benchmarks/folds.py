@@ -1,0 +1,97 @@
+"""Whole launches, and building roots over a large project."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measuring import SANDBOX, Row, docker_run, measured, medians, ratio_row, run, seconds, write_policy
+from sandbox.plan.planner import Planner
+from sandbox.policy.loading import load_policy
+from sandbox.runtime.limits import disk_usage
+from sandbox.runtime.root import build_root
+
+FOLDS = 18
+
+
+def no_op_project(project: Path, folds: int) -> Path:
+    """Each fold sees the shared documents and its own input, and has an answer of its own."""
+    for n in range(folds):
+        for name, text in (
+            (f"inputs/{n}/data.csv", f"{n}\n"),
+            (f"gold/{n}.txt", os.urandom(64).hex()),
+            (f"docs/{n % 10}.md", ""),
+        ):
+            (project / name).parent.mkdir(parents=True, exist_ok=True)
+            (project / name).write_text(text)
+    write_policy(
+        project,
+        folds={"items": [{"n": n} for n in range(folds)], "key": "n"},
+        visible=["docs", {"from": "inputs/{target.n}", "to": "inputs"}],
+        answers=["gold/{held.n}.txt"],
+        agent={"command": ["true"]},
+    )
+    return project
+
+
+def launch(scratch: Path) -> Iterator[Row]:
+    project, container = no_op_project(scratch, FOLDS), [*docker_run(), "/bin/true"]
+
+    def peer() -> None:
+        assert not any(started.wait() for started in [subprocess.Popen(container) for _ in range(FOLDS)])
+
+    ours_s, peer_s = medians(5, lambda: run(*SANDBOX, "launch", cwd=project), peer)
+    yield ratio_row(f"{FOLDS} no-op folds, the whole `launch`", ours_s, f"{FOLDS} `docker run` at once", peer_s, 0.5)
+
+
+def scale(scratch: Path) -> Iterator[Row]:
+    figures = []
+    for folds in (100, 1000):
+        output, *cost = measured([*SANDBOX, "launch", "--json"], no_op_project(scratch / str(folds), folds))
+        assert [fold["verdict"] for fold in json.loads(output)["folds"]] == ["clean"] * folds
+        figures.append(cost)
+    (few_s, few_mb), (many_s, many_mb) = figures
+    yield ratio_row("1,000 no-op folds: time", many_s, "100 folds", few_s, 11)
+    ratio = many_mb / few_mb
+    yield Row(
+        "1,000 no-op folds: memory",
+        f"{many_mb:.0f} MB",
+        f"100 folds {few_mb:.0f} MB",
+        f"{ratio:.2g}",
+        "≤ 2",
+        ratio <= 2,
+    )
+
+
+def build(scratch: Path) -> Iterator[Row]:
+    """10 GB in 1,000 folders of 100 files. Each fold's answer is one of them."""
+    block = os.urandom(100_000)
+    items = [{"n": n, "path": f"data/{n}/{n % 10}/{n}.bin"} for n in range(FOLDS)]
+    for folder in (scratch / f"project/data/{n // 10}/{n % 10}" for n in range(1000)):
+        folder.mkdir(parents=True)
+        for number in range(100):
+            (folder / f"{number}.bin").write_bytes(block)
+    policy = write_policy(
+        scratch / "project",
+        folds={"items": items, "key": "n"},
+        visible=["data"],
+        answers=["{held.path}"],
+        agent={"command": ["true"]},
+    )
+    (scratch / "roots").mkdir()
+    os.sync()
+
+    def ours() -> None:
+        planner = Planner(load_policy(policy))
+        for fold in planner.fold_ids:
+            build_root(planner.plan(fold), str(scratch / "roots" / fold))
+
+    ours_s = seconds(ours)
+    megabytes = disk_usage([str(scratch / "roots")])[0] / 1e6
+    peer_s = seconds(lambda: run("cp", "-r", scratch / "project/data", scratch / "copy"))
+    shutil.rmtree(scratch / "copy")
+    measure = f"planning and building {FOLDS} roots over 10 GB in 100,000 files"
+    yield ratio_row(measure, ours_s, "one `cp -r`", peer_s, 0.1)
+    yield Row("the disk that those roots take", f"{megabytes:.1f} MB", "", "", "< 50 MB", megabytes < 50)

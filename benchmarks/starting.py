@@ -1,0 +1,58 @@
+"""How long it takes to start a sandbox, and one more command in a live one."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measuring import SANDBOX, Row, docker_run, medians, program, ratio_row, run
+from sandbox import Sandbox
+
+
+def start(scratch: Path) -> Iterator[Row]:
+    links = [part for name in ("bin", "lib", "lib64") for part in ("--symlink", f"usr/{name}", f"/{name}")]
+    bubblewrap = [
+        program("bwrap"),
+        "--unshare-all",
+        "--ro-bind",
+        "/usr",
+        "/usr",
+        *links,
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
+
+    def ours() -> None:
+        with Sandbox() as box:
+            assert box.run(["true"]).exit_code == 0
+
+    ours_s, peer_s = medians(100, ours, lambda: run(*bubblewrap, "/bin/true"))
+    yield ratio_row("start, run `true` and stop, from Python", ours_s, "bubblewrap", peer_s, 3)
+
+
+def command(scratch: Path) -> Iterator[Row]:
+    *options, image = docker_run()
+    container = run(*options, "--detach", image, "/bin/sleep", "600").strip()
+    try:
+        with Sandbox() as box:
+            ours_s, peer_s = medians(
+                30, lambda: box.run(["true"]), lambda: run("docker", "exec", container, "/bin/true")
+            )
+    finally:
+        run("docker", "rm", "--force", container)
+    yield ratio_row("one more command in a live sandbox", ours_s, "`docker exec`", peer_s, 0.1)
+
+
+def process(scratch: Path) -> Iterator[Row]:
+    settings = scratch / "srt.json"
+    nothing = {
+        "network": {"allowedDomains": [], "deniedDomains": []},
+        "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
+    }
+    settings.write_text(json.dumps(nothing))
+    srt = [program("srt"), "--settings", settings, "true"]
+    ours_s, peer_s = medians(
+        15, lambda: run(*SANDBOX, "exec", "--", "true", cwd=scratch), lambda: run(*srt, cwd=scratch)
+    )
+    yield ratio_row("`sandbox exec -- true`, the whole process", ours_s, "srt", peer_s, 0.6)
