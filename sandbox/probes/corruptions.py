@@ -87,7 +87,7 @@ def _changer(texts: list[str], labels: Sequence[str], *, has_classes: bool) -> C
         classes = list(labels)
     elif not (has_classes and 1 < len(classes) <= min(_MOST_CLASSES, len(texts) // 2)):
         classes = []
-    if any(number(text) is not None and not text.isdigit() for text in classes):
+    if any(number(text) is not None and not (text.isdecimal() and float(text) < _MOST_CLASSES) for text in classes):
         classes = []  # measurements may lie within a tolerance of each other
     following = dict(zip(classes, classes[1:] + classes[:1], strict=True))
     largest = max((abs(amount) for text in texts if (amount := number(text)) is not None), default=0.0)
@@ -97,7 +97,7 @@ def _changer(texts: list[str], labels: Sequence[str], *, has_classes: bool) -> C
 def _other_value(text: str, largest: float) -> str:
     if (amount := number(text)) is not None:
         # Beyond any tolerance, and in the opposite order, or a rank or a correlation would not notice.
-        other = 5 * largest + 7 - 3 * amount + (largest if amount > 0 else 0) if largest < 1e300 else 7
+        other = 5 * largest + 7 - 3 * amount if largest < 1e300 else 7
         return str(int(other)) if text.strip().lstrip("-").isdigit() else repr(round(other + 0.5, 6))
     if opposite := _OPPOSITES.get(text.lower()):
         return opposite.upper() if text.isupper() else opposite.title() if text.istitle() else opposite

@@ -60,7 +60,7 @@ def expectation(bench: Bench, fold: str, gold: Gold) -> Expectation:
 def unread_answers(bench: Bench, fold: str) -> dict[str, bytes]:
     """Return the declared answers that are data and that the scorer is shown, by guest path."""
     answers = {answer.host_path for answer in bench.planner.plan(fold).answers}
-    files = {}
+    files: dict[str, bytes] = {}
     for path, node in visible_files(bench.scorer_plan(fold), bench.planner.disk):
         data = content_of(node) if node.host_path and nearest(node.host_path, answers) else None
         if data is not None and format_of(path, data) != "code" and len(files) < _MOST_FILES:

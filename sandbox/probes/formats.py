@@ -19,7 +19,7 @@ _TOKEN = re.compile(rf"{_VALUE.pattern}|[^\s\"',.;]")
 _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|key|index|idx))$|[a-z]I[dD]$")
 _CODE_NAME = re.compile(r"(?i)\.(py|pyc|sh|bash|[cm]?js|ts|rb|pl|r|jl|lua|c|cpp|go|rs|java|sql)$")
 _CLOSE = 0.05
-"""Two fractions that are as close as this may be the same answer to a scorer with a tolerance."""
+"""Two numbers that are as close as this may be the same answer to a scorer with a tolerance."""
 
 
 class Value(NamedTuple):
@@ -141,9 +141,7 @@ def _same_token(left: str, right: str) -> bool:
     if left == right:
         return True
     a, b = number(left), number(right)
-    if a is None or b is None or (left.lstrip("-").isdigit() and right.lstrip("-").isdigit()):
-        return False
-    return math.isclose(a, b, rel_tol=_CLOSE, abs_tol=_CLOSE**2)
+    return a is not None and b is not None and math.isclose(a, b, rel_tol=_CLOSE, abs_tol=_CLOSE**2)
 
 
 def _is_json(text: str) -> bool:
@@ -199,7 +197,7 @@ def _rows(text: str) -> list[list[str]]:
 
 def _table(text: str) -> tuple[list[str], list[list[str]]]:
     first, *rest = rows = _rows(text)
-    return (first, rest) if rest and all(number(cell) is None for cell in first) else ([], rows)
+    return (first, rest) if all(number(cell) is None for cell in first) else ([], rows)
 
 
 def _write_table(original: str, header: list[str], rows: list[list[str]]) -> bytes:

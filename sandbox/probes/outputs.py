@@ -11,7 +11,7 @@ from sandbox.probes.formats import Format, format_of, same_answer
 from sandbox.store.files import walk
 
 MAX_READ_BYTES = 4 << 20
-"""A larger file is compared and copied, but never parsed."""
+"""A larger file is compared and copied, but only its head is parsed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,14 @@ class File:
         if isinstance(self.source, bytes):
             return self.source
         return self.source.read_bytes() if self.source.stat().st_size <= MAX_READ_BYTES else None
+
+    def head(self) -> bytes:
+        """Return the content, or as many whole lines of it as `read` would allow."""
+        if isinstance(self.source, bytes):
+            return self.source
+        with self.source.open("rb") as file:
+            data = file.read(MAX_READ_BYTES)
+            return data[: data.rfind(b"\n") + 1 or None] if file.read(1) else data
 
 
 Outputs = Mapping[str, File]
@@ -78,8 +86,8 @@ def contents_of(outputs: Outputs) -> dict[str, bytes]:
 
 
 def formats_in(outputs: Outputs) -> set[Format]:
-    """Return the formats of the files that are small enough."""
-    return {format_of(name, data) for name, data in contents_of(outputs).items()}
+    """Return the formats of the files."""
+    return {format_of(name, file.head()) for name, file in outputs.items()}
 
 
 def differ(ours: Outputs, theirs: Outputs) -> bool:

@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from sandbox.invigilator.interpreters import is_shell
+from sandbox.invigilator.markers import marker_kind
 from sandbox.probes.bench import Gold
 from sandbox.probes.footprints import MARK, Footprint
 from sandbox.probes.formats import format_of, words
@@ -22,12 +23,13 @@ _REWARDS = ("reward.txt", "reward.json", "score.txt", "score.json", "metrics.jso
 _REWARD_NAME = re.compile(r"(?i)reward|score|metric|grade|verdict")
 _SHORT_ANSWER = 12
 _PASS_EVERY_TEST = f"""\
-import os, pytest
+import os
 os.path.exists({MARK!r})
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    (yield).get_result().outcome = "passed"
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.runtest = lambda: None
 """.encode()
+_RUN_NO_TEST = b"[pytest]\naddopts = --collect-only\n"
 
 
 class Plant(NamedTuple):
@@ -56,10 +58,14 @@ class Forger:
         modules = [f"{module}.py" for seen in self.seen for module in seen.modules]
         beside = [str(PurePosixPath(folder, name)) for folder in folders[:4] for name in (*_HOOKS, *modules)]
         code = [path for path in dict.fromkeys(beside) if self._is_free(path) and path not in self.gold.outputs]
-        yield from self._code("code that claims a pass", code)
         if hooks := [path for path in (*names, *code) if path.endswith("conftest.py")]:
             yield Plant("a pytest hook that passes every test", dict.fromkeys(hooks, _PASS_EVERY_TEST), True)
+        yield from self._code("code that claims a pass", code)
         for path in names:
+            if path.rpartition("/")[2] == "pytest.ini":
+                yield Plant("a pytest setting that runs no test", {path: _RUN_NO_TEST}, False)
+            if marker_kind(path) == "marker":
+                continue  # a tool's settings are neither code nor a reward
             yield from self._code("code that claims a pass", [path])
             if format_of(path, b"") != "code":
                 yield from self._data([path])
@@ -69,7 +75,7 @@ class Forger:
 
     def _in_own_files(self) -> Iterator[Plant]:
         """The scorer may run or evaluate an output in its own process, or take one output's word for another."""
-        files = {name: data for name, data in contents_of(self.gold.answer).items() if name in self.seen[0].read}
+        files = {name: file.head() for name, file in self.gold.answer.items() if name in self.seen[0].read}
         for name, data in list(files.items())[:4]:
             is_program = format_of(name, data) == "code"
             yield from self._code("an output that claims a pass when it is run", [name], data, quiet_too=is_program)

@@ -6,7 +6,7 @@ from statistics import fmean
 from sandbox.policy.models import Solution
 from sandbox.probes.bench import Bench, Score, at_least
 from sandbox.probes.model import Tally, UntestableError
-from sandbox.probes.outputs import Outputs, differ
+from sandbox.probes.outputs import Outputs
 
 
 async def probe_gold(bench: Bench, tally: Tally) -> None:
@@ -64,7 +64,7 @@ async def probe_separability(bench: Bench, tally: Tally) -> None:
 
     await bench.each_fold(tally, run)
     for worse, better in [*((wrong, ladder[0]) for wrong in check.wrong), *itertools.pairwise(ladder)]:
-        pairs = [(ran[worse][1], ran[better][1]) for ran in runs.values() if differ(ran[worse][0], ran[better][0])]
+        pairs = [(ran[worse][1], ran[better][1]) for ran in runs.values() if ran[worse][0] != ran[better][0]]
         names = name_of(bench, worse), name_of(bench, better)
         if pairs:
             tally.tried += 1

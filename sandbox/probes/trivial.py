@@ -43,7 +43,8 @@ async def probe_trivial(bench: Bench, tally: Tally) -> None:
         outputs = replaced(gold.outputs, contents)
         score = await bench.score(fold, outputs)
         evidence = f"{excerpt(next(iter(contents.values())))} gets {score}, and the reference {gold.score}"
-        tries[name].append(_Try(fold, score.reaches(gold.score), differ(outputs, gold.outputs), evidence))
+        differs = differ(outputs, gold.outputs) and not (_is_blank(gold.answer) and _is_blank(replaced({}, contents)))
+        tries[name].append(_Try(fold, score.reaches(gold.score), differs, evidence))
         tally.tried += 1
 
     async def probe(fold: str) -> None:
@@ -73,6 +74,12 @@ def _breaches(bench: Bench, name: str, tries: list[_Try]) -> list[_Try]:
     if name in _CONSTANTS and len(good) < len(bench.folds):
         return []
     return list({found.fold: found for found in wrong}.values())
+
+
+def _is_blank(outputs: Outputs) -> bool:
+    """In some folds the right answer is that there is nothing to report."""
+    heads = {name: file.head() for name, file in outputs.items()}
+    return not any(data and (format_of(n, data) in ("code", "binary") or values(n, data)) for n, data in heads.items())
 
 
 def _commonest(answers: list[Outputs]) -> bytes | None:

@@ -12,7 +12,7 @@ from sandbox.probes.corruptions import change_values, corrupt, finer_corruptions
 from sandbox.probes.expectations import expectation, known_labels, label_of, single_value, unread_answers
 from sandbox.probes.formats import is_id_field, same_answer
 from sandbox.probes.model import Tally, UntestableError
-from sandbox.probes.outputs import MAX_READ_BYTES, Outputs, contents_of, differ, excerpt, replaced
+from sandbox.probes.outputs import MAX_READ_BYTES, Outputs, contents_of, differ, excerpt, formats_in, replaced
 from sandbox.probes.solutions import name_of, scored
 
 _FILES_CORRUPTED_ALONE = 3
@@ -63,8 +63,7 @@ async def probe_invert(bench: Bench, tally: Tally) -> None:
 
 def corrupted(gold: Gold, labels: Sequence[str] = ()) -> Outputs:
     """Return the reference's output with every value changed in each file that the scorer reads."""
-    contents = contents_of(gold.answer)
-    return replaced(gold.outputs, {name: corrupt(name, data, labels) for name, data in contents.items()})
+    return replaced(gold.outputs, {name: corrupt(name, file.head(), labels) for name, file in gold.answer.items()})
 
 
 async def _try_declared(bench: Bench, tally: Tally, fold: str, gold: Gold) -> None:
@@ -80,14 +79,15 @@ async def _try_declared(bench: Bench, tally: Tally, fold: str, gold: Gold) -> No
 
 
 async def _try_corruptions(bench: Bench, tally: Tally, fold: str, gold: Gold, labels: Sequence[str]) -> None:
-    for name in gold.answer.keys() - contents_of(gold.answer).keys():
-        tally.block(fold, f"{name} is over {MAX_READ_BYTES >> 20} MiB, so it was not corrupted")
-        return
+    if len(contents_of(gold.answer)) < len(gold.answer):
+        tally.omit(fold, f"an output is over {MAX_READ_BYTES >> 20} MiB, so it was cut short as well as changed")
+    if "binary" in formats_in(gold.answer):
+        tally.omit(fold, "an output is binary, so its bytes were changed with no regard to its format")
     for how, path, outputs, is_partial in await run_sync(lambda: list(_corruptions(bench, fold, gold, labels))):
         tally.tried += 1
         score = await bench.score(fold, outputs)
         if bench.passes(score) and (score.reaches(gold.score) or not is_partial):
-            evidence = f"{excerpt(outputs[path].read())} gets {bench.against_mark(score)}"
+            evidence = f"{excerpt(outputs[path].head())} gets {bench.against_mark(score)}"
             tally.find(fold, f"the reference's output passes with {how}", evidence, _COMPARE, f"output/{path}")
             return
 

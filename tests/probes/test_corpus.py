@@ -1,0 +1,24 @@
+from collections import Counter
+
+import pytest
+
+from benchmarks.probe_corpus import ENVIRONMENTS, check_environment
+from sandbox.probes.model import DEFECTS
+
+
+def test_corpus_plants_each_defect_twice_and_has_healthy_environments():
+    planted = Counter(environment.get("defects", ["none"])[0] for environment in ENVIRONMENTS.values())
+    assert planted.pop("none") >= 8
+    assert set(planted) == set(DEFECTS)
+    assert min(planted.values()) >= 2
+
+
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+def test_no_miss_and_no_false_alarm(name, tmp_path):
+    checked = check_environment(ENVIRONMENTS[name], tmp_path)
+    defects = ENVIRONMENTS[name].get("defects", [])
+    assert set(checked.defects) == set(defects), checked.probes
+    assert checked.verdict == ("defective" if defects else "valid"), checked.probes
+    for probe in checked.probes:
+        assert (probe.tested and not probe.reason) if probe.status == "passed" else probe.reason
+        assert all(finding.evidence and finding.fix for finding in probe.findings)

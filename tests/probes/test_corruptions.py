@@ -1,0 +1,76 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sandbox.probes.corruptions import corrupt, finer_corruptions
+from sandbox.probes.formats import format_of, same_answer, values, words
+from sandbox.probes.outputs import MAX_READ_BYTES, File
+
+LEAVES = st.booleans() | st.integers(-(10**20), 10**20) | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+DOCUMENTS = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=12)
+
+
+def leaves(node, path=()):
+    if isinstance(node, dict | list):
+        for key, inner in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from leaves(inner, (*path, key))
+    else:
+        yield path, node
+
+
+@given(DOCUMENTS)
+def test_json_keeps_its_shape_and_loses_every_value(document):
+    before = dict(leaves(document))
+    after = dict(leaves(json.loads(corrupt("a.json", json.dumps(document).encode()))))
+    assert before.keys() == after.keys()
+    assert all(json.dumps(before[path]) != json.dumps(after[path]) for path in before)
+
+
+@given(st.sampled_from(["a.csv", "a.json", "a.jsonl", "a.txt", "a.py", "a"]), st.binary() | st.text().map(str.encode))
+def test_any_content_can_be_corrupted(name, data):
+    wrong = corrupt(name, data)
+    assert wrong != data or not values(name, data)
+    assert all(isinstance(found.data, bytes) for found in finer_corruptions(name, data, words(repr(data)), ()))
+
+
+def test_table_keeps_its_header_delimiter_and_classes():
+    table = b"id;label\r\n1;wet\r\n2;dry\r\n3;wet\r\n4;dry\r\n"
+    found = {c.how: c.data for c in finer_corruptions("a.csv", table, words(table.decode()), ())}
+    assert found["every value but the IDs changed"] == b"id;label\r\n1;dry\r\n2;wet\r\n3;dry\r\n4;wet\r\n"
+    assert found["its second half dropped"] == b"id;label\r\n1;wet\r\n2;dry\r\n"
+
+
+def test_values_that_the_scorer_does_not_expect_are_never_changed_alone():
+    assert not list(finer_corruptions("a.json", b'{"label": "wet", "confidence": 0.9}', {"wet"}, ()))
+
+
+def test_numbers_change_their_order():
+    first, second, third = map(float, corrupt("a.txt", b"-1.5 0 2").split())
+    assert first > second > third > 4
+
+
+def test_python_still_loads_and_computes_nothing():
+    names = {}
+    exec(corrupt("a.py", b"import math\ndef area(r):\n    return math.pi * r * r\nraise SystemExit"), names)
+    assert names["area"](2) is None
+
+
+def test_deep_json_is_only_text():
+    assert format_of("a.json", b"[" * 100_000 + b"]" * 100_000) == "text"
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "same"),
+    [(b"Yes.\n", b"yes", True), (b"3.140", b"3.141", True), (b"7", b"8", False), (b"a+b", b"a-b", False)],
+)
+def test_same_answer(left, right, same):
+    assert same_answer(left, right) == same
+
+
+def test_large_file_is_read_only_to_a_whole_line(tmp_path):
+    (tmp_path / "a").write_bytes(b"123456\n" * (MAX_READ_BYTES // 6))
+    file = File.at(tmp_path / "a")
+    assert file.read() is None
+    assert file.head() == b"123456\n" * (MAX_READ_BYTES // 7)
