@@ -21,7 +21,7 @@ from sandbox.plan.model import (
     Node,
     Plan,
 )
-from sandbox.plan.paths import RESERVED, follow, is_within, nearest, normalise, rebase, shorten
+from sandbox.plan.paths import RESERVED, is_within, nearest, normalise, rebase, shorten
 from sandbox.plan.planner import Planner
 from sandbox.plan.root import places
 from sandbox.plan.view import View
@@ -88,7 +88,7 @@ class _Explainer:
             yield Reason(state="private", guest_path=guest_path, note=f"each sandbox has its own {own}")
         elif node:
             yield Reason(state="generated", guest_path=guest_path, note="made to hold, or lead to, other entries")
-        elif (resolved := self._resolve(guest_path)) != guest_path and self._resolve(resolved) == resolved:
+        elif (resolved := self._view.resolve(guest_path)) != guest_path and self._view.resolve(resolved) == resolved:
             yield from self.of_guest(resolved)
 
     def _through(self, entry: Entry, guest_path: str) -> list[Reason]:
@@ -118,17 +118,9 @@ class _Explainer:
         return node is not None and self._disk.kind(host_path) == ("folder" if isinstance(node, Folder) else "link")
 
     def _link_note(self, link: Link) -> str:
-        resolved = self._resolve(link.guest_path)
+        resolved = self._view.resolve(link.guest_path)
         is_there = self._view.node_at(resolved) or nearest(resolved, ("/proc", "/dev"))
         return f"a link to {link.target}" + ("" if is_there else ", which is not in the sandbox")
-
-    def _resolve(self, guest_path: str) -> str:
-        """Follow links as the sandbox would."""
-        return follow(guest_path, self._read_link)[1]
-
-    def _read_link(self, guest_path: str) -> str | None:
-        node = self._view.node_at(guest_path)
-        return node.target if isinstance(node, Link) else None
 
     def _unnamed(self, host_path: str) -> str:
         inside = [entry for entry in self._plan.entries if is_within(entry.host_path, host_path)]

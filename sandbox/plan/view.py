@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from sandbox.plan.disk import Disk
 from sandbox.plan.model import Bind, Entry, Folder, Link, Node
-from sandbox.plan.paths import RESERVED, add_parents, lineage, nearest, rebase
+from sandbox.plan.paths import RESERVED, add_parents, follow, lineage, nearest, rebase
 
 
 class View:
@@ -37,6 +37,14 @@ class View:
         if status.kind == "link":
             return Link(guest_path, os.readlink(host_path))
         return Bind(guest_path, host_path, status.kind == "folder", status.size_bytes)
+
+    def resolve(self, guest_path: str) -> str:
+        """Follow links as the sandbox would."""
+        return follow(guest_path, self._read_link)[1]
+
+    def _read_link(self, guest_path: str) -> str | None:
+        node = self.node_at(guest_path)
+        return node.target if isinstance(node, Link) else None
 
     def places(self, host_path: str) -> dict[str, Entry]:
         """Return each guest path at which an entry would put a host path, were nothing left out."""
