@@ -1,5 +1,6 @@
 """The probes that hold an output against an answer which it does not match."""
 
+import itertools
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -185,8 +186,8 @@ class _Exchanges:
         folds, label = self.bench.planner.fold_ids, label_of(self.bench, fold)
         at = folds.index(fold)
         ring = (folds[at + 1 :] + folds[:at])[::step]
-        others = [other for other in ring if label is None or label_of(self.bench, other) != label]
-        for other in others[:_FOLDS_LOOKED_AT]:
+        others = (other for other in ring if label is None or label_of(self.bench, other) != label)
+        for other in itertools.islice(others, _FOLDS_LOOKED_AT):
             try:
                 theirs = await self.bench.gold(other)
             except UntestableError:
