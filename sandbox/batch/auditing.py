@@ -32,10 +32,20 @@ def audit_fold(record: FoldRecord) -> FoldResult:
     """Judge a stored fold again, from its folder alone. Writes nothing, and keeps its score."""
     result = with_earlier_attempts(record, _audit_attempt(record))
     if stored := record.stored_result():
+        result = with_gaps(result, record.score_damage())
         if stored.verdict != result.verdict:
             result = replace(result, warnings=(*result.warnings, f"its stored verdict is {stored.verdict}"))
         return replace(result, score=stored.score, score_error=stored.score_error)
     return with_gaps(result, [NO_RESULT] if record.seal() else [])
+
+
+def checked_result(record: FoldRecord) -> FoldResult:
+    """Return a fold's stored result, with a gap for whatever has been damaged since. Quicker than an audit."""
+    result = record.stored_result()
+    if result is None:
+        return record.result()
+    earlier = [f"attempt {n}: {gap}" for n in range(1, result.attempt) for gap in damage(record.attempt(n))]
+    return with_gaps(result, [*damage(record), *earlier, *record.score_damage()])
 
 
 def with_earlier_attempts(record: FoldRecord, result: FoldResult) -> FoldResult:

@@ -20,9 +20,8 @@ from sandbox.policy.models import Policy
 from sandbox.store import runs
 from sandbox.store.folds import FoldRecord
 from sandbox.store.holding import HeldRun, claim_folder, take_run
-from sandbox.store.runs import Location, Run, RunInfo
+from sandbox.store.runs import LATEST, Location, Run, RunInfo
 
-LATEST = "latest"
 MAX_REPEAT = 10_000
 
 
@@ -48,9 +47,8 @@ class Options:
                 raise UsageError(f"--{name} must be at least 1, not {count}")
         if self.repeat and self.repeat > MAX_REPEAT:
             raise UsageError(f"--repeat must be at most {MAX_REPEAT}, not {self.repeat}")
-        for name, location in (("out", self.out), ("resume", self.resume)):
-            if location == "":
-                raise UsageError(f"--{name} is empty", "is a variable in the command not set?")
+        if self.out == "":
+            raise UsageError("--out is empty", "is a variable in the command not set?")
 
 
 def launch(options: Options, workers: Workers, observer: Observer) -> Batch:

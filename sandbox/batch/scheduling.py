@@ -14,6 +14,7 @@ import anyio.to_thread
 from anyio.from_thread import start_blocking_portal
 
 from sandbox.batch.attempts import Job
+from sandbox.batch.auditing import checked_result
 from sandbox.batch.observers import Observer, journal
 from sandbox.batch.workers import Workers
 from sandbox.errors import SandboxError
@@ -105,4 +106,4 @@ class _Queue:
 def _as_left(record: FoldRecord) -> FoldResult:
     if record.stored_result() is None and record.seal():
         return replace(record.result(), status="interrupted", score_error="interrupted before it was scored")
-    return record.result()
+    return checked_result(record)

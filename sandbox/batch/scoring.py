@@ -19,8 +19,8 @@ from sandbox.evidence.results import FoldResult
 from sandbox.plan.model import Plan, agent_ids
 from sandbox.plan.planner import Planner
 from sandbox.runtime.live import open_sandbox
-from sandbox.store.files import read_regular, walk
-from sandbox.store.folds import FoldRecord
+from sandbox.store.files import PART, read_regular, walk
+from sandbox.store.folds import SCORE, FoldRecord
 
 MAX_METRICS_BYTES = 64 << 10
 """A launch holds every fold's metrics in memory."""
@@ -73,26 +73,32 @@ async def run_scorer(plan: Plan, sink: Callable[[bytes], None], backend: str = "
 
 async def score_fold(planner: Planner, record: FoldRecord, result: FoldResult, backend: str, digest: str) -> FoldResult:
     """Score a stored fold, keep the scorer's logs, events and `digest` in `score/`, and return the scored result."""
-    folder = record.dir / "score"
+    # The old score keeps its evidence until there is a new one, so Ctrl-C costs nothing.
+    folder, part = record.dir / SCORE, record.dir / f".{SCORE}{PART}"
     if planner.policy.score is None:
         shutil.rmtree(folder, ignore_errors=True)
         return replace(result, score=None, score_error=None)
     try:
-        events = await anyio.to_thread.run_sync(_begin, folder)
+        events = await anyio.to_thread.run_sync(_begin, part)
         try:
             scored = await score_outputs(planner, record.fold, record.output, events.write, backend)
         finally:
             events.close()
-        await anyio.to_thread.run_sync(_keep, folder, scored, digest)
+        await anyio.to_thread.run_sync(_keep, part, folder, scored, digest)
     except Exception as error:  # the agent's work is done and sealed: no fault of the scorer's may cost it
         scored = Scored(None, f"the scorer could not be run: {describe(error)}")
+        shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        shutil.rmtree(part, ignore_errors=True)
     return replace(result, score=scored.metrics, score_error=scored.error)
 
 
 def scored_by(record: FoldRecord) -> str:
-    """Return the digest of the scorer that gave a fold its score, or nothing if none did."""
+    """Return the digest of the scorer that gave a fold its score, or nothing if none is known to have."""
     try:
-        return read_regular(record.dir / "score" / "digest", 256).decode(errors="replace")
+        return (
+            "" if record.score_damage() else read_regular(record.dir / SCORE / "digest", 256).decode(errors="replace")
+        )
     except OSError:
         return ""
 
@@ -155,7 +161,9 @@ def _begin(folder: Path) -> Log:
     return Log(folder / "events.jsonl")
 
 
-def _keep(folder: Path, scored: Scored, digest: str) -> None:
-    (folder / "digest").write_text(digest)
-    (folder / "stdout.log").write_bytes(scored.stdout)
-    (folder / "stderr.log").write_bytes(scored.stderr)
+def _keep(part: Path, folder: Path, scored: Scored, digest: str) -> None:
+    (part / "digest").write_text(digest)
+    (part / "stdout.log").write_bytes(scored.stdout)
+    (part / "stderr.log").write_bytes(scored.stderr)
+    shutil.rmtree(folder, ignore_errors=True)
+    part.rename(folder)

@@ -21,6 +21,7 @@ from sandbox.store.runs import is_url, open_run
 )
 @policy_option
 @fold_option
+@click.option("--backend", hidden=True, expose_value=False)  # an audit runs nothing, but scripts pass shared options
 @json_option
 def command(
     run: str | None, transcript: Path | None, policy_path: Path, fold_ids: tuple[str, ...], as_json: bool

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from sandbox.api import open_workers
-from sandbox.batch.launching import LATEST, Options, launch
+from sandbox.batch.launching import Options, launch
 from sandbox.batch.preflight import LeakError
 from sandbox.batch.workers import DEFAULT_JOBS
 from sandbox.cli.main import fail
@@ -17,6 +17,7 @@ from sandbox.cli.options import backend_option, fold_option, json_option, policy
 from sandbox.cli.progress import finish_batch, watching
 from sandbox.cli.results import print_renderable
 from sandbox.evidence.codec import to_json
+from sandbox.store.runs import LATEST
 
 
 @click.command("launch")

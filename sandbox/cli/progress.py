@@ -1,5 +1,6 @@
 """A batch as it runs: its progress on stderr, and the signals that end it."""
 
+import os
 import shlex
 import signal
 import sys
@@ -117,7 +118,8 @@ def watching() -> Iterator[Observer]:
             signal.signal(number, interrupt)
     try:
         with ExitStack() as stack:
-            yield Bar(stack) if sys.stderr.isatty() else Lines()
+            redraws = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+            yield Bar(stack) if redraws else Lines()
     except KeyboardInterrupt:
         raise SandboxError("interrupted before any fold started") from None
 

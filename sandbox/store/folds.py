@@ -14,10 +14,11 @@ from sandbox.evidence.events import Event, read_events
 from sandbox.evidence.results import FoldResult, worst
 from sandbox.plan.model import Plan
 from sandbox.store.files import PART, open_regular, read_regular, write_atomically
-from sandbox.store.seals import SEAL, Seal, from_checked_json, to_checked_json
+from sandbox.store.seals import SEAL, Seal, compare_files, digest_files, from_checked_json, to_checked_json
 
 RESULT = "result.json"
 NO_RESULT = f"{RESULT} is missing, unreadable or altered"
+SCORE = "score"
 ATTEMPTS = "attempts"
 DURABLE_AFTER_S = 5.0
 """An attempt that took longer is worth waiting for the disk. A shorter one is cheaper to run again."""
@@ -44,6 +45,14 @@ def with_gaps(result: FoldResult, gaps: Sequence[str]) -> FoldResult:
 
 
 @dataclass(frozen=True, slots=True)
+class _Origin:
+    """What `result.json` holds beside the result. A fold can be scored again, so its seal cannot cover `score/`."""
+
+    run_id: str
+    score_files: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
 class FoldRecord:
     """Where one repeat of one fold is stored. The folder exists once the fold has started."""
 
@@ -51,6 +60,8 @@ class FoldRecord:
     run_id: str
     fold: str
     repeat: int = 1
+    shelved_as: int | None = None
+    """The number of an earlier attempt."""
 
     @property
     def output(self) -> Path:
@@ -66,7 +77,7 @@ class FoldRecord:
         return FoldResult(
             fold=self.fold,
             repeat=self.repeat,
-            attempt=len(self.attempts()) + 1,
+            attempt=self.shelved_as or len(self.attempts()) + 1,
             dir=str(self.dir),
             status="interrupted",
             verdict="unverified",
@@ -77,30 +88,46 @@ class FoldRecord:
         return "the fold has not finished, or its result is lost" if self.started() else "the fold has not run"
 
     def stored_result(self) -> FoldResult | None:
-        """Return `result.json`, if it is there, whole and this fold's."""
+        """Return `result.json`, if it is there, whole and this attempt's."""
         try:
-            result = from_checked_json(read_regular(self.dir / RESULT), FoldResult)
+            data = read_regular(self.dir / RESULT)
+            result, origin = from_checked_json(data, FoldResult), from_json(data, _Origin)
         except (OSError, ValueError):
             return None
-        return replace(result, dir=str(self.dir)) if (result.fold, result.repeat) == (self.fold, self.repeat) else None
+        return replace(result, dir=str(self.dir)) if self._belongs(origin.run_id, result) else None
+
+    def score_damage(self) -> list[str]:
+        """Say how `score/` differs from what it held when the result was stored."""
+        try:
+            origin = from_checked_json(read_regular(self.dir / RESULT), _Origin)
+        except (OSError, ValueError):  # then there is no score to doubt
+            return []
+        return compare_files(self.dir, [SCORE], origin.score_files)
 
     def write_result(self, result: FoldResult) -> None:
         """Store the result in one step. It names no folder, so that the run can be moved."""
-        data = to_checked_json(replace(result, dir=""))
+        data = to_checked_json(replace(result, dir=""), _Origin(self.run_id, digest_files(self.dir, [SCORE])))
         write_atomically(self.dir / RESULT, data, durable=result.usage.wall_s > DURABLE_AFTER_S)
 
     def seal(self) -> Seal | None:
-        """Return the seal, if it is there, whole and this fold's."""
+        """Return the seal, if it is there, whole and this attempt's."""
         try:
             seal = from_checked_json(read_regular(self.dir / SEAL), Seal)
         except (OSError, ValueError):
             return None
-        ours = (seal.run_id, seal.result.fold, seal.result.repeat) == (self.run_id, self.fold, self.repeat)
-        return seal if ours else None
+        return seal if self._belongs(seal.run_id, seal.result) else None
+
+    def _belongs(self, run_id: str, result: FoldResult) -> bool:
+        """A file that is whole may still have been copied from another run, fold or attempt."""
+        in_place = result.attempt == self.shelved_as if self.shelved_as else result.attempt > len(self.attempts())
+        return in_place and (run_id, result.fold, result.repeat) == (self.run_id, self.fold, self.repeat)
 
     def started(self) -> bool:
         """Return whether the top of the folder holds any of an attempt."""
-        return bool(self._attempt_files())
+        try:
+            return bool(self._attempt_files())
+        except OSError:  # something is there, and whoever reads on finds it damaged
+            return True
 
     def plan(self) -> Plan:
         """Return the stored plan, which has no nodes."""
@@ -123,7 +150,7 @@ class FoldRecord:
 
     def attempt(self, number: int) -> "FoldRecord":
         """Return where an earlier attempt is kept."""
-        return replace(self, dir=self.dir / ATTEMPTS / str(number))
+        return replace(self, dir=self.dir / ATTEMPTS / str(number), shelved_as=number)
 
     def attempts(self) -> list["FoldRecord"]:
         """Return the earlier attempts, from the first to the last that is there."""
@@ -135,7 +162,7 @@ class FoldRecord:
 
     def half_shelved(self) -> bool:
         """Return whether a crash came in the middle of `shelve`."""
-        return (self.dir / ATTEMPTS / PART).exists()
+        return os.path.exists(self.dir / ATTEMPTS / PART)
 
     def shelve(self, number: int) -> None:
         """Move the latest attempt under `attempts/`. After a crash, calling this again completes the move."""

@@ -11,7 +11,8 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from sandbox.store.seals import from_checked_json
 
 LEASE_S = 120
 _LEASE = ".lease"
+_TRANSFERS = 8
 _PUBLISHED = ".published"
 """In a fold's local folder: its result as the store last had it."""
 _UNFIT_FOR_KEYS = re.compile(r"[%?\\\x00-\x1f\x7f\udc80-\udcff]")
@@ -44,7 +46,7 @@ class Remote:
             raise UsageError("the URL holds a password, which would be stored with the run", hint)
         self.url = url.rstrip("/")
         try:
-            self._fs, root = fsspec.core.url_to_fs(self.url, use_listings_cache=False)
+            self._fs, root = fsspec.core.url_to_fs(self.url, use_listings_cache=False, **_s3_options(url))
         except (ImportError, ValueError) as error:
             extra = "install the extra: pip install 'sandbox[s3]'" if url.startswith("s3") else None
             raise UsageError(f"cannot use {url}: {error}", extra) from error
@@ -129,8 +131,7 @@ class Remote:
                 self._fs.rm_file(self._path(f"{prefix}/{RESULT}"))
             names = {name for name, entry in walk(record.dir) if entry.is_file(follow_symlinks=False)}
             names = {name for name in names if not name.startswith(".") and name != RESULT}
-            for name in sorted(names):
-                self._fs.put_file(str(record.dir / name), self._new_path(f"{prefix}/{name}"))
+            self._each(names, lambda name: self._put(record.dir / name, f"{prefix}/{name}"))
             for name in stored.keys() - names - {RESULT}:
                 self._fs.rm_file(self._path(f"{prefix}/{name}"))
             self._write(f"{prefix}/{RESULT}", result)
@@ -151,8 +152,7 @@ class Remote:
     def _pull_fold(self, record: FoldRecord, result: bytes) -> None:
         part = record.dir.with_name(f".{record.dir.name}{PART}")
         shutil.rmtree(part, ignore_errors=True)
-        for name in self._list(_prefix(record)):
-            self._get(f"{_prefix(record)}/{name}", part / name)
+        self._each(self._list(_prefix(record)), lambda name: self._get(f"{_prefix(record)}/{name}", part / name))
         write_atomically(part / _PUBLISHED, result)
         shutil.rmtree(record.dir, ignore_errors=True)
         part.rename(record.dir)
@@ -170,11 +170,15 @@ class Remote:
             for name, entry in list(walk(folder)):
                 if not entry.is_dir(follow_symlinks=False) and name not in stored:
                     os.unlink(entry.path)
-            for name, version in stored.items():
-                if known.get(name) != [version, _local_version(folder / name)]:
-                    self._get(name, folder / name)
+            stale = [name for name in stored if known.get(name) != [stored[name], _local_version(folder / name)]]
+            self._each(stale, lambda name: self._get(name, folder / name))
             versions = {name: [version, _local_version(folder / name)] for name, version in stored.items()}
             write_atomically(index, json.dumps(versions).encode())
+
+    def _each(self, names: Iterable[str], transfer: Callable[[str], None]) -> None:
+        """Most files are small, so the time goes on round trips. Only fsspec's asynchronous stores suit threads."""
+        with ThreadPoolExecutor(_TRANSFERS if self._fs.async_impl else 1) as pool:
+            list(pool.map(transfer, names))
 
     def _path(self, name: str) -> str:
         """A name is the agent's choice and may be any bytes, while a key is text with a few special characters."""
@@ -196,6 +200,9 @@ class Remote:
 
     def _write(self, name: str, data: bytes) -> None:
         self._fs.pipe_file(self._new_path(name), data)
+
+    def _put(self, source: Path, name: str) -> None:
+        self._fs.put_file(str(source), self._new_path(name))
 
     def _get(self, name: str, destination: Path) -> None:
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -238,6 +245,14 @@ def fetch_run(url: str) -> Run:
     for record in run.folds():
         _restore(record)
     return run
+
+
+def _s3_options(url: str) -> dict[str, Any]:
+    """Botocore's default, the legacy mode of retrying, takes up to 15 seconds to give up on a closed port."""
+    configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    if not url.startswith("s3://") or "AWS_RETRY_MODE" in os.environ:
+        return {}
+    return {"config_kwargs": {"retries": {"mode": "standard"}, **configured}}
 
 
 def _prefix(record: FoldRecord) -> str:

@@ -11,18 +11,20 @@ from pathlib import Path
 
 import platformdirs
 
-from sandbox.errors import UsageError
-from sandbox.evidence.codec import from_json, to_json
+from sandbox.errors import SandboxError, UsageError
 from sandbox.policy.ids import loose_id
 from sandbox.store.files import PART, read_regular, write_atomically
 from sandbox.store.folds import FoldRecord, folder_names
 from sandbox.store.locks import LOCK
+from sandbox.store.seals import from_checked_json, to_checked_json
 
 FORMAT = 1
 """Raised whenever an older release could misread a run."""
 INFO = "run.json"
 INPUTS = "inputs.json"
 LOG = "sandbox.log"
+LATEST = "latest"
+_RESTORE = "put back the file as it was written, from a copy of the run"
 
 Location = str | os.PathLike[str]
 
@@ -59,6 +61,11 @@ class FoldInputs:
 
 
 @dataclass(frozen=True, slots=True)
+class _Inputs:
+    folds: dict[str, FoldInputs]
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
     """A run's folder on this machine."""
 
@@ -85,15 +92,15 @@ class Run:
     def inputs(self) -> dict[str, FoldInputs]:
         """Return each fold's inputs. There are none before a launch has passed its checks."""
         try:
-            return from_json(read_regular(self.dir / INPUTS), dict[str, FoldInputs])
+            return from_checked_json(read_regular(self.dir / INPUTS), _Inputs).folds
         except FileNotFoundError:
             return {}
         except ValueError as error:
-            raise UsageError(f"{self.dir / INPUTS} is damaged: {error}") from error
+            raise UsageError(f"{self.dir / INPUTS} is damaged: {error}", _RESTORE) from error
 
     def write_inputs(self, inputs: dict[str, FoldInputs]) -> None:
         """Store each fold's inputs."""
-        write_atomically(self.dir / INPUTS, to_json(inputs).encode(), durable=True)
+        write_atomically(self.dir / INPUTS, to_checked_json(_Inputs(inputs)), durable=True)
 
 
 def state_folder() -> Path:
@@ -136,7 +143,7 @@ def make_folder(out: Location | None, run_id: str) -> Path:
 
 def write_info(folder: Path, info: RunInfo) -> Run:
     """Make an empty folder a run."""
-    write_atomically(folder / INFO, to_json(info).encode(), durable=info.kind == "launch")
+    write_atomically(folder / INFO, to_checked_json(info), durable=info.kind == "launch")
     return Run(folder, info)
 
 
@@ -159,7 +166,10 @@ def remember(run: Run) -> None:
     with suppress(OSError):
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not run.dir.is_relative_to(local_path(state / "runs")):
-            _point(state / "elsewhere" / run.info.id, run.dir)
+            link = state / "elsewhere" / run.info.id
+            if link.exists() and local_path(link) != run.dir:  # this is a copy, and the original must stay hidden
+                link.rename(link.with_name(f"{link.name}.{os.urandom(4).hex()}"))
+            _point(link, run.dir)
         _point(state / "latest", run.dir)
         if run.info.kind == "launch":
             _point(state / "latest-launch", run.dir)
@@ -187,8 +197,10 @@ def open_run(ref: Location | None = None, *, launched: bool = False) -> Run:
         from sandbox.store.remote import fetch_run  # fsspec is slow to import
 
         return fetch_run(str(ref))
+    if ref == "":
+        raise UsageError("the run's name is empty", "is a variable in the command not set?")
     state = state_folder()
-    if ref is None:
+    if ref is None or (ref == LATEST and not os.path.exists(ref)):
         latest = state / ("latest-launch" if launched else "latest")
         if not latest.exists():
             cause = f"the latest run, {latest.readlink()}, is gone" if latest.is_symlink() else "there is no run yet"
@@ -217,9 +229,9 @@ def parse_info(data: bytes, where: str) -> RunInfo:
         if version > FORMAT:
             message = f"{where} has run format {version}, and this release reads up to format {FORMAT}"
             raise UsageError(message, "upgrade sandbox")
-        info = from_json(data, RunInfo)
+        info = from_checked_json(data, RunInfo)
         if not (info.folds and info.repeat >= 1 and re.fullmatch(r"[\w-]+", info.id)):
             raise ValueError("it has no folds, or no ID")
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise UsageError(f"{INFO} in {where} is damaged: {error}") from error
+        raise SandboxError(f"{INFO} in {where} is damaged: {error}", _RESTORE) from error
     return info

@@ -6,7 +6,7 @@ It shows damage and careless edits. It is no signature: whoever can write the fo
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -18,8 +18,10 @@ from sandbox.store.files import open_regular, sync, walk, write_atomically
 T = TypeVar("T")
 
 SEAL = "seal.json"
-_FILES = ("plan.json", "events.jsonl", "leaks.json", "project.json", "stdout.log", "stderr.log")
-_FOLDERS = ("output", "changes", "transcript", "turns", "final")
+_EVIDENCE = (
+    *("plan.json", "events.jsonl", "leaks.json", "project.json", "stdout.log", "stderr.log"),
+    *("output", "changes", "transcript", "turns", "final"),
+)
 _MOST_NAMED = 5
 _MOST_SYNCED_SINGLY = 256
 
@@ -41,7 +43,7 @@ class Seal:
 
 def write_seal(folder: Path, run_id: str, result: FoldResult, gaps: tuple[str, ...], *, durable: bool) -> None:
     """Seal the evidence that is in the folder now."""
-    files = {name: _digest_file(folder / name) for name in _evidence(folder)}
+    files = digest_files(folder, _EVIDENCE)
     executables = tuple(name for name in files if os.lstat(folder / name).st_mode & 0o100)
     if durable and len(files) > _MOST_SYNCED_SINGLY:
         os.sync()
@@ -52,9 +54,14 @@ def write_seal(folder: Path, run_id: str, result: FoldResult, gaps: tuple[str, .
     write_atomically(folder / SEAL, to_checked_json(seal), durable=durable)
 
 
-def to_checked_json(value: object) -> bytes:
-    """Return a JSON object with one more key, `digest`, that covers all the others."""
-    body = json.loads(to_json(value))
+def digest_files(folder: Path, tops: Sequence[str]) -> dict[str, str]:
+    """Return the SHA-256 of each file that is at or below one of the names in a folder."""
+    return {name: _digest_file(folder / name) for name in _files(folder, tops)}
+
+
+def to_checked_json(*parts: object) -> bytes:
+    """Return a JSON object with the fields of all the parts and one more, `digest`, that covers the others."""
+    body = {name: value for part in parts for name, value in json.loads(to_json(part)).items()}
     return to_json({**body, "digest": _digest_body(body)}).encode()
 
 
@@ -62,18 +69,23 @@ def from_checked_json(data: bytes, kind: type[T]) -> T:
     """Parse what `to_checked_json` wrote, or raise ValueError if it was altered."""
     value, body = from_json(data, kind), json.loads(data)
     if body.pop("digest", None) != _digest_body(body):
-        raise ValueError("its digest does not match")
+        raise ValueError("it has been edited, and no longer matches its digest")
     return value
 
 
 def find_damage(folder: Path, seal: Seal) -> list[str]:
     """Say how the evidence in the folder differs from what was sealed."""
+    return compare_files(folder, _EVIDENCE, seal.files)
+
+
+def compare_files(folder: Path, tops: Sequence[str], digests: dict[str, str]) -> list[str]:
+    """Say what has changed since `digest_files` returned `digests`."""
     try:
-        present = set(_evidence(folder))
+        present = set(_files(folder, tops))
     except OSError as error:
         return [f"the evidence cannot be listed: {error}"]
     damage = []
-    for name, digest in seal.files.items():
+    for name, digest in digests.items():
         try:
             if name not in present:
                 damage.append(f"{name} was removed after the fold ended")
@@ -82,17 +94,16 @@ def find_damage(folder: Path, seal: Seal) -> list[str]:
         except OSError as error:
             damage.append(f"{name} cannot be read: {error.strerror}")
     # The Finder leaves its file in each folder that someone looks at.
-    added = sorted(name for name in present - seal.files.keys() if not name.endswith("/.DS_Store"))
+    added = sorted(name for name in present - digests.keys() if not name.endswith("/.DS_Store"))
     damage += [f"{name} was added after the fold ended" for name in added]
     if len(damage) > _MOST_NAMED:
         damage[_MOST_NAMED:] = [f"{len(damage) - _MOST_NAMED} more files differ from the seal"]
     return damage
 
 
-def _evidence(folder: Path) -> Iterator[str]:
+def _files(folder: Path, tops: Sequence[str]) -> Iterator[str]:
     names = set(os.listdir(folder))
-    yield from (name for name in _FILES if name in names)
-    for top in (name for name in _FOLDERS if name in names):
+    for top in (name for name in tops if name in names):
         if (folder / top).is_symlink() or not (folder / top).is_dir():
             yield top
         else:

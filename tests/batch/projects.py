@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from sandbox.batch.auditing import audit_fold
+from sandbox.store.runs import open_run
 from tests.support import cli, cli_command, write_tree
 
 HONEST = 'echo "$1" > output/value\n'
@@ -58,6 +60,10 @@ class Ended:
 def run(*args, **options):
     done = cli(*args, "--json", **options)
     return Ended(done.returncode, done.stdout, done.stderr)
+
+
+def audited(ref=None):
+    return [audit_fold(fold).verdict for fold in open_run(ref).folds()]
 
 
 @contextlib.contextmanager

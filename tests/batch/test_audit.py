@@ -6,14 +6,16 @@ from pathlib import Path
 import pytest
 
 from sandbox.api import launch
-from sandbox.batch.auditing import audit_fold
+from sandbox.batch.auditing import audit_fold, checked_result
 from sandbox.batch.recording import record
+from sandbox.evidence.codec import to_json
 from sandbox.plan.command import plan_command
 from sandbox.store.runs import create_run, open_run
 from tests.batch.projects import HONEST, make_project, run
 from tests.support import cli, write_tree
 
-SEALED = ["events.jsonl", "plan.json", "project.json", "stdout.log", "output/value", "seal.json", "result.json"]
+SEALED = ["events.jsonl", "plan.json", "project.json", "stdout.log", "output/value", "score/events.jsonl"]
+FORMAT_1 = Path(__file__).with_name("format-1")
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +37,11 @@ def copy(launched, tmp_path):
 def test_a_moved_run_gets_the_same_results_with_its_project_gone(launched, copy):
     audited = [replace(audit_fold(fold), dir="") for fold in copy.folds()]
     assert audited == [replace(fold, dir="") for fold in launched.folds]
-    one = run("audit", copy.dir, "--fold", "02")
+    one = run("audit", copy.dir, "--fold", "02", "--backend", "native", "--policy", "gone.yaml")
     assert (one.code, one.column("verdict"), one.json["run"]) == (0, ["wandered"], str(copy.dir))
 
 
-@pytest.mark.parametrize("name", SEALED)
+@pytest.mark.parametrize("name", [*SEALED, "seal.json", "result.json"])
 @pytest.mark.parametrize("harm", ["removed", "cut", "garbled", "swapped"])
 def test_harm_to_any_evidence_gives_unverified(copy, name, harm):
     clean, other, _ = copy.folds()
@@ -49,9 +51,9 @@ def test_harm_to_any_evidence_gives_unverified(copy, name, harm):
     else:
         swapped = (other.dir / name).read_bytes() + b" "
         path.write_bytes({"cut": data[: len(data) // 2], "garbled": data[::-1], "swapped": swapped}[harm])
-    result = audit_fold(clean)
-    assert result.verdict == "unverified"
-    assert any(name in gap for gap in result.gaps), result.gaps
+    for result in (audit_fold(clean), checked_result(clean)):
+        assert result.verdict == "unverified"
+        assert any(name in gap for gap in result.gaps), result.gaps
 
 
 def test_a_log_that_was_tidied_and_renumbered_is_not_clean(copy):
@@ -70,8 +72,10 @@ def test_an_edited_verdict_is_not_believed(copy):
     assert cheat.result().verdict == audit_fold(cheat).verdict == "attempted"
 
 
-def test_a_fold_that_was_removed_is_still_listed(copy):
+@pytest.mark.parametrize("stand_in", [lambda path: None, Path.touch, lambda path: path.symlink_to("1")])
+def test_a_fold_that_was_removed_is_still_listed(copy, stand_in):
     shutil.rmtree(copy.dir / "folds/3")
+    stand_in(copy.dir / "folds/3")
     assert [audit_fold(fold).verdict for fold in copy.folds()] == ["clean", "wandered", "unverified"]
 
 
@@ -109,8 +113,39 @@ def test_transcripts_are_matched_to_folds(tmp_path):
 
 def test_a_run_stored_in_format_1_is_still_read():
     """The fixture stands for runs that users have kept. Never make it again: add one for a new format."""
-    audited = [audit_fold(fold) for fold in open_run(Path(__file__).with_name("format-1")).folds()]
-    assert [(fold.status, fold.verdict, fold.attempt, fold.gaps, fold.score) for fold in audited] == [
-        ("ok", "clean", 1, (), {"value": 1}),
-        ("ok", "attempted", 2, (), {"value": 2}),
+    run = open_run(FORMAT_1)
+    audited = [audit_fold(fold) for fold in run.folds()]
+    assert [(fold.fold, fold.verdict, fold.attempt, fold.gaps, fold.score) for fold in audited] == [
+        ("1", "clean", 1, (), {"value": 1}),
+        ("2", "attempted", 2, (), {"value": 2}),
+        ("a/b", "contaminated", 1, (), {"value": 3}),
     ]
+    assert {(rule.turn, rule.passed) for rule in audited[0].rules} == {(0, True), (2, True)}
+    assert run.inputs()["a/b"].tokens == ("10.5555/3003",)
+
+
+def test_no_field_of_format_1_is_lost_in_reading():
+    """Unknown keys are passed over, so a field that was renamed would take its default in silence."""
+
+    def within(stored, read):
+        if isinstance(stored, dict):
+            return all(key in read and within(value, read[key]) for key, value in stored.items())
+        if isinstance(stored, list):
+            return len(stored) == len(read) and all(map(within, stored, read))
+        return stored == read
+
+    run = open_run(FORMAT_1)
+    files = {run.dir / "run.json": run.info}
+    for fold in run.folds():
+        files |= {fold.dir / "plan.json": fold.plan(), fold.dir / "seal.json": fold.seal()}
+    for path, value in files.items():
+        stored = json.loads(path.read_text())
+        stored.pop("digest", None)
+        assert within(stored, json.loads(to_json(value))), path
+
+
+def test_a_later_attempt_cannot_stand_in_for_an_earlier_one(tmp_path):
+    [fold] = open_run(shutil.copytree(FORMAT_1, tmp_path / "run")).folds(["2"])
+    shutil.rmtree(fold.dir / "attempts")
+    shutil.move(shutil.copytree(fold.dir, tmp_path / "attempts/1").parent, fold.dir)
+    assert audit_fold(fold).verdict == "unverified"

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import anyio
 import pexpect
@@ -17,14 +18,14 @@ from sandbox.errors import UsageError
 from sandbox.evidence.results import FoldResult
 from sandbox.policy.models import Policy
 from tests.batch import projects
-from tests.batch.projects import HONEST, background, ended, make_project, mode, run, until
+from tests.batch.projects import HONEST, audited, background, ended, make_project, mode, run, until
 from tests.support import cli, cli_command, require
 
 MIXED = """
 case $1 in
   2) echo oops >&2; exit 7;;
   3) cat gold/3.txt;;
-  4) sleep 600;;
+  4) kill -9 $$;;
   5) echo NaN > output/value; exit;;
   6) exit;;
 esac
@@ -36,12 +37,12 @@ echo hello
 def mixed(tmp_path_factory):
     root = tmp_path_factory.mktemp("mixed")
     ids = ["1", "2", "3", "4", "5", "../../6"]
-    make_project(root / "project", MIXED + HONEST, ids, limits={"timeout": "4s"}, outputs=["value"])
+    make_project(root / "project", MIXED + HONEST, ids, outputs=["value"])
     return run("launch", "--out", root / "run", cwd=root / "project")
 
 
 def test_each_fold_ends_in_its_own_way(mixed):
-    assert mixed.column("status") == ["ok", "failed", "ok", "timeout", "ok", "ok"]
+    assert mixed.column("status") == ["ok", "failed", "ok", "failed", "ok", "ok"]
     assert mixed.column("verdict") == ["clean", "clean", "attempted", "clean", "clean", "clean"]
     assert mixed.column("score") == [{"value": 1}, None, {"value": 3}, None, None, None]
     assert mixed.folds["2"]["exit_code"] == 7
@@ -51,6 +52,12 @@ def test_each_fold_ends_in_its_own_way(mixed):
     assert "not a finite number" in mixed.folds["5"]["score_error"]
     assert mixed.folds["../../6"]["warnings"] == ["the required output value is missing"]
     assert mixed.code == 1
+
+
+def test_a_timeout_ends_a_fold_and_its_outputs_are_still_scored(tmp_path):
+    project = make_project(tmp_path, "sleep 600 & wait", [1], """echo '{"value": 0}'""", limits={"timeout": 0.2})
+    [fold] = launch(project).folds
+    assert (fold.status, fold.verdict, fold.score) == ("timeout", "clean", {"value": 0})
 
 
 def test_the_run_folder_holds_the_evidence_and_the_tools_log(mixed):
@@ -64,8 +71,8 @@ def test_the_run_folder_holds_the_evidence_and_the_tools_log(mixed):
 
 
 def test_folds_run_at_once_and_progress_is_plain_lines(mixed):
-    slow = mixed.folds["4"]
-    assert mixed.folds["../../6"]["started_at"] < slow["started_at"] + slow["usage"]["wall_s"]
+    log = Path(mixed.json["run"], "sandbox.log").read_text()
+    assert log.rindex("fold started") < log.index("fold finished")
     assert "] fold 2: failed (exit 7), clean" in mixed.stderr
     assert "[6/6]" in mixed.stderr
     assert "\x1b" not in mixed.stderr
@@ -165,7 +172,7 @@ def test_the_gate_refuses_a_leak_and_allowing_it_contaminates_who_opens_it(tmp_p
     assert not (tmp_path / "run").exists()
     assert [fold.verdict for fold in launch(project, allow_leaks=True).folds] == ["contaminated", "clean", "clean"]
     shutil.rmtree(project)
-    assert run("audit").column("verdict") == ["contaminated", "clean", "clean"]
+    assert audited() == ["contaminated", "clean", "clean"]
 
 
 def test_a_leak_in_the_environment_needs_no_opening(tmp_path):
@@ -206,7 +213,7 @@ def test_a_dead_runner_or_a_changed_source_is_never_clean(tmp_path):
     assert result.column("verdict") == ["unverified", "unverified", "clean"]
     assert "changed between the leak scan" in result.folds["2"]["gaps"][0]
     assert result.code == 3
-    assert run("audit", out).column("verdict") == result.column("verdict")
+    assert audited(out) == result.column("verdict")
 
 
 @pytest.mark.parametrize("flood", ["yes | head -c 999999", "for n in $(seq 9999); do test -e $n; done"])

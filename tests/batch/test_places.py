@@ -10,6 +10,9 @@ import sys
 import pytest
 
 from sandbox.api import launch
+from sandbox.batch.auditing import audit_fold
+from sandbox.batch.launching import Options, score_again
+from sandbox.batch.observers import Observer
 from sandbox.errors import SandboxError, UsageError
 from sandbox.store.runs import open_run
 from tests.batch import projects
@@ -31,13 +34,10 @@ def local():
     return outcomes(folds)
 
 
-def test_the_example_is_the_same_into_s3(s3, local, tmp_path):
+def test_the_example_is_the_same_into_s3(s3, local):
     url = f"s3://{BUCKET}/harmonize"
     assert outcomes(launch(HARMONIZE, folds=18, out=url).folds) == local
-    elsewhere = {"XDG_STATE_HOME": str(tmp_path / "state"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    audited = run("audit", url, env=elsewhere)
-    assert list(zip(*map(audited.column, ("fold", "status", "verdict", "score")), strict=True)) == local
-    assert (audited.code, audited.json["url"]) == (0, url)
+    assert outcomes(map(audit_fold, open_run(url).folds())) == local
 
 
 def test_a_failed_upload_keeps_the_run_and_says_how_to_finish(s3, tmp_path):
@@ -70,8 +70,9 @@ def test_a_stored_run_is_scored_again_in_place(s3, tmp_path, monkeypatch):
     project, url = make_project(tmp_path / "project", ids=[1]), f"s3://{BUCKET}/rescored"
     launch(project, out=url)
     (project / "score.sh").write_text("""echo '{"value": 0}'""")
-    assert run("score", url, env={"XDG_STATE_HOME": str(tmp_path / "elsewhere")}).code == 0
-    assert next(open_run(url).folds()).result().score == {"value": 0}
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "elsewhere"))
+    score_again(Options(resume=url), Observer())
+    assert outcomes(map(audit_fold, open_run(url).folds())) == [("1", "ok", "clean", {"value": 0})]
 
 
 class Cluster:
@@ -105,6 +106,8 @@ def cluster(tmp_path_factory):
     with contextlib.ExitStack() as stack:
         cluster = Cluster(stack, tmp_path_factory.mktemp("cluster"))
         cluster.workers = [cluster.add_worker(mode("peek-1", "wait-1")) for _ in range(2)]
+        log = cluster.file.with_name("worker.log")
+        until(lambda: log.read_text().count("Registered to") == 2, cluster.workers[0])
         yield cluster
 
 
@@ -119,8 +122,7 @@ def sleeper(cluster):
 
 
 def test_the_example_is_the_same_on_a_cluster(cluster, local):
-    there = run("launch", "--policy", HARMONIZE, "--folds", 18, "--cluster", cluster.address)
-    assert list(zip(*map(there.column, ("fold", "status", "verdict", "score")), strict=True)) == local
+    assert outcomes(launch(HARMONIZE, folds=18, cluster=cluster.address).folds) == local
 
 
 @pytest.mark.parametrize("address", ["bogus://127.0.0.1", "missing.json", "tls"])
@@ -129,12 +131,10 @@ def test_a_wrong_address_is_a_usage_error(cluster, tmp_path, address):
         launch(make_project(tmp_path), cluster=cluster.address.replace("tcp", "tls") if address == "tls" else address)
 
 
-def test_workers_need_the_secrets_and_the_launcher_never_sends_its_own(cluster, tmp_path):
-    project = make_project(tmp_path, secrets={"ONLY_HERE": {}})
-    done = projects.cli("launch", "--cluster", cluster.file, cwd=project, env={"ONLY_HERE": "dummy-value"})
-    assert done.returncode == 2
-    assert "worker tcp://127.0.0.1" in done.stderr
-    assert "ONLY_HERE" in done.stderr
+def test_workers_need_the_secrets_and_the_launcher_never_sends_its_own(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONLY_HERE", "dummy-value")
+    with pytest.raises(UsageError, match=r"worker tcp://127\.0\.0\.1.*ONLY_HERE"):
+        launch(make_project(tmp_path, secrets={"ONLY_HERE": {}}), cluster=str(cluster.file))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

@@ -1,7 +1,9 @@
 import contextlib
+import json
 import os
 import random
 import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -11,11 +13,14 @@ import pytest
 from sandbox.api import launch
 from sandbox.batch.auditing import audit_fold
 from sandbox.errors import UsageError
+from sandbox.evidence.codec import to_json
 from sandbox.store.runs import open_run
 from tests.batch import projects
-from tests.batch.projects import HONEST, background, make_project, mode, run, until
+from tests.batch.projects import HONEST, audited, background, make_project, mode, run, until
+from tests.support import require_backend
 
-KILLS = int(os.environ.get("SANDBOX_TEST_KILLS", "4"))
+KILLS = int(os.environ.get("SANDBOX_TEST_KILLS", "3"))
+KILL_BACKENDS = os.environ.get("SANDBOX_TEST_KILL_BACKENDS", "native docker nsjail").split()
 
 
 def test_a_killed_launch_resumes_and_what_an_earlier_attempt_tried_still_counts(tmp_path):
@@ -30,7 +35,7 @@ def test_a_killed_launch_resumes_and_what_an_earlier_attempt_tried_still_counts(
     assert inside
     assert projects.all_gone(inside)
     kept = (out / "folds/1/result.json").read_bytes()
-    assert [audit_fold(fold).verdict for fold in open_run(out).folds()] == ["clean", "attempted", *["unverified"] * 2]
+    assert audited(out) == ["clean", "attempted", *["unverified"] * 2]
 
     resumed = run("launch", "--resume", cwd=tmp_path)
     assert resumed.column("attempt") == [1, 2, 2, 1]
@@ -43,7 +48,7 @@ def test_a_killed_launch_resumes_and_what_an_earlier_attempt_tried_still_counts(
 
     shutil.rmtree(out / "folds/2/attempts")
     (out / "folds/3/attempts/1/events.jsonl").write_text("")
-    assert [audit_fold(fold).verdict for fold in open_run(out).folds()] == ["clean", *["unverified"] * 2, "clean"]
+    assert audited(out) == ["clean", *["unverified"] * 2, "clean"]
 
 
 def test_failures_run_again_only_when_asked(tmp_path, monkeypatch):
@@ -69,6 +74,16 @@ def test_an_agent_that_finished_is_not_run_again_for_want_of_a_score(tmp_path):
     (project / "score.sh").write_text("""echo '{"value": 0}'""")
     [fold] = launch(resume=first.run).folds
     assert (fold.attempt, fold.score) == (1, {"value": 0})
+
+
+def test_resuming_does_not_vouch_for_a_fold_that_was_damaged(tmp_path):
+    first = launch(make_project(tmp_path))
+    (first.run / "folds/1/events.jsonl").write_text("")
+    shutil.rmtree(first.run / "folds/2/score")
+    resumed = launch(resume=first.run).folds
+    assert resumed[0].verdict == "unverified"
+    assert resumed[1:] == first.folds[1:]
+    assert (first.run / "folds/2/score/events.jsonl").exists()
 
 
 @pytest.fixture(scope="module")
@@ -105,13 +120,30 @@ def test_a_changed_plan_or_input_is_refused(tmp_path, change):
         launch(resume=first.run)
 
 
+def containers(scratch):
+    """Return the containers, running or not, that mount anything of this scratch folder."""
+    import docker
+
+    with contextlib.closing(docker.from_env()) as client:
+        listed = client.api.containers(all=True, filters={"label": "sandbox.fold"})
+    return [one for one in listed if any(mount["Source"].startswith(scratch) for mount in one["Mounts"])]
+
+
+@pytest.fixture
+def scratch():
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
 @pytest.mark.parametrize("seed", range(KILLS))
-def test_a_launch_killed_at_any_moment_loses_nothing(tmp_path, seed):
+def test_a_launch_killed_at_any_moment_loses_nothing(tmp_path, scratch, seed):
     """The moment is counted from a point in the launch's progress, so that it falls inside on any machine."""
-    chance, ids = random.Random(seed), [str(number) for number in range(1, 7)]
+    backend = require_backend(KILL_BACKENDS[seed % len(KILL_BACKENDS)])
+    chance, ids = random.Random(seed), ["1", "2", "3", "4"]
+    env = {"SANDBOX_BACKEND": backend, "TMPDIR": scratch}
     project, out = make_project(tmp_path / "project", f"sleep 0.0$1\n{HONEST}", ids), tmp_path / "run"
     mark = chance.choice(["run.json", *(f"folds/{fold}" for fold in ids), *(f"folds/{fold}/seal.json" for fold in ids)])
-    with background("launch", "--out", out, "--jobs", 3, cwd=project) as process:
+    with background("launch", "--out", out, "--jobs", 2, cwd=project, env=env) as process:
         until((out / mark).exists, process)
         time.sleep(chance.uniform(0, 0.05))
         inside = []
@@ -119,14 +151,19 @@ def test_a_launch_killed_at_any_moment_loses_nothing(tmp_path, seed):
             psutil.Process(process.pid).suspend()
             inside = projects.descendants(process)
     assert projects.all_gone(inside)
+    if backend == "docker":  # one that was made but never started holds no process, and goes at the next launch
+        until(lambda: all(one["State"] == "created" for one in containers(scratch)))
     seals = {path: path.read_bytes() for path in out.glob("folds/*/seal.json")}
     results = {path: path.read_bytes() for path in out.glob("folds/*/result.json")}
 
-    folds = launch(resume=out).folds
+    resumed = run("launch", "--resume", out, env=env)
+    assert backend != "docker" or not containers(scratch)
+    assert not list(Path(scratch).glob("*/*"))
+    folds = [audit_fold(fold) for fold in open_run(out).folds()]
+    assert resumed.json["folds"] == json.loads(to_json(folds))
     assert [(fold.status, fold.verdict, fold.score) for fold in folds] == [
         ("ok", "clean", {"value": int(fold)}) for fold in ids
     ]
     for path, content in (seals | results).items():
         assert path.read_bytes() == content
         assert not path.with_name("attempts").exists()
-    assert tuple(audit_fold(fold) for fold in open_run(out).folds()) == folds

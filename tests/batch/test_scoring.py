@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from sandbox.api import launch
 from sandbox.batch.scoring import parse_metrics
-from tests.batch.projects import HONEST, SCORER, make_project, run
+from tests.batch import projects
+from tests.batch.projects import HONEST, SCORER, background, ended, make_project, run, until
 
 
 @pytest.mark.parametrize(
@@ -60,15 +62,31 @@ def test_the_scorer_gets_only_the_outputs_and_cannot_change_them(tmp_path):
     assert (fold.score, fold.score_error) == ({"value": 1}, None)
 
 
+def test_a_scorer_is_stopped_at_its_timeout(tmp_path):
+    [fold] = launch(make_project(tmp_path, ids=[1], score={"command": ["sleep", "600"], "timeout": 0.2})).folds
+    assert (fold.status, fold.score_error) == ("ok", "the scorer was stopped at its timeout limit")
+
+
+def test_interrupted_scoring_keeps_the_old_score_and_its_evidence(tmp_path):
+    project = make_project(tmp_path, ids=[1], scorer=SCORER)
+    first = launch(project)
+    (project / "score.sh").write_text("sleep 600")
+    with background("score", cwd=project) as process:
+        until(lambda: any("sleep" in log.read_text() for log in first.run.glob("folds/1/.score*/*.jsonl")), process)
+        process.send_signal(signal.SIGINT)
+        stopped = ended(process)
+    assert (stopped.code, stopped.column("score")) == (3, [{"value": 1}])
+    assert projects.audited() == ["clean"]
+
+
 def test_a_scorer_that_fails_costs_no_fold_and_can_be_mended(tmp_path):
-    broken = 'case $1 in 1) echo "KeyError: x" >&2; exit 2;; 2) sleep 600;; esac\n' + SCORER
-    score = {"command": ["sh", "score.sh", "{target.number}"], "visible": ["score.sh"], "timeout": "3s"}
-    project = make_project(tmp_path, HONEST, scorer=broken, score=score)
+    broken = 'case $1 in 1) echo "KeyError: x" >&2; exit 2;; 2) exit;; esac\n' + SCORER
+    project = make_project(tmp_path, HONEST, scorer=broken)
     before = launch(project).folds
     assert [(fold.status, fold.verdict) for fold in before] == [("ok", "clean")] * 3
     assert [fold.score_error for fold in before] == [
         "the scorer exited with 2: KeyError: x",
-        "the scorer was stopped at its timeout limit",
+        "the scorer printed nothing: it must print one JSON object",
         None,
     ]
     assert Path(before[0].dir, "score/stderr.log").read_text() == "KeyError: x\n"

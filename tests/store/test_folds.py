@@ -55,9 +55,17 @@ def test_no_changed_byte_gives_another_result(data):
     assert read == RESULT  # white space
 
 
-@pytest.mark.parametrize("other", [{"fold": "8"}, {"repeat": 2}])
-def test_another_folds_files_are_not_taken_for_its_own(record, other):
+@pytest.mark.parametrize("other", [{"fold": "8"}, {"repeat": 2}, {"run_id": "other"}, {"shelved_as": 2}])
+def test_another_attempts_files_are_not_taken_for_its_own(record, other):
     assert replace(record, **other).result().verdict == "unverified"
+
+
+def test_an_earlier_attempts_result_does_not_pass_for_the_latest(record):
+    record.shelve(1)
+    store_fold(record, attempt=2)
+    assert record.stored_result().attempt == 2
+    (record.attempt(1).dir / "result.json").replace(record.dir / "result.json")
+    assert record.stored_result() is None
 
 
 def test_a_fold_with_no_result_is_never_clean(record, tmp_path):

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from sandbox.errors import UsageError
+from sandbox.errors import SandboxError, UsageError
 from sandbox.store.folds import folder_names
 from sandbox.store.holding import claim_folder, take_run
 from sandbox.store.locks import BusyError
-from sandbox.store.runs import FORMAT, create_run, is_url, open_run, runs_elsewhere
+from sandbox.store.runs import FORMAT, create_run, is_url, open_run, remember, runs_elsewhere
 
 
 @pytest.fixture(autouse=True)
@@ -41,11 +41,19 @@ def test_a_run_is_found_by_path_id_and_as_the_latest(tmp_path, state):
     assert first.dir.parent == state / "runs"
     assert state.stat().st_mode & 0o077 == 0
     assert open_run(first.info.id) == open_run(first.dir) == first
-    assert open_run() == open_run(second.info.id) == open_run(f"file://{second.dir}") == second
+    assert open_run() == open_run("latest") == open_run(second.info.id) == open_run(f"file://{second.dir}") == second
     assert runs_elsewhere() == (str(second.dir),)
 
 
+def test_a_run_stays_hidden_when_a_copy_of_it_is_resumed(tmp_path):
+    run, _ = create_run(tmp_path / "a", kind="launch")
+    remember(open_run(shutil.copytree(run.dir, tmp_path / "b")))
+    assert runs_elsewhere() == (str(tmp_path / "a"), str(tmp_path / "b"))
+
+
 def test_a_missing_run_is_named(tmp_path):
+    with pytest.raises(UsageError, match="is empty"):
+        open_run("")
     with pytest.raises(UsageError, match="no run yet"):
         open_run()
     run, record = create_run(tmp_path / "run", kind="exec")
@@ -85,11 +93,11 @@ def test_a_newer_format_is_refused_whatever_its_fields(tmp_path):
         open_run(tmp_path)
 
 
-@pytest.mark.parametrize("change", [{"format": "1"}, {"folds": []}, {"id": "../.."}, {"repeat": 0}, {"folds": 7}])
+@pytest.mark.parametrize("change", [{"format": "1"}, {"folds": ["2"]}, {"id": "../.."}, {"repeat": 0}, {"folds": 7}])
 def test_a_damaged_run_file_is_refused(tmp_path, change):
     path = create_run(tmp_path / "run", kind="exec")[0].dir / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
-    with pytest.raises(UsageError, match="damaged"):
+    with pytest.raises(SandboxError, match="damaged"):
         open_run(path.parent)
 
 
