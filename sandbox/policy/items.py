@@ -16,6 +16,9 @@ from sandbox.policy.yaml_reader import plain
 
 Items = Mapping[str, Mapping[str, Any]]
 
+_LITTER = frozenset({".git", ".gitkeep", ".DS_Store", "__pycache__", ".ipynb_checkpoints"})
+"""What tools leave among a folder's items. A fold for one would spend tokens on nothing."""
+
 
 def load_items(policy: Policy) -> dict[str, dict[str, Any]]:
     """Return each item by its ID, in order, or none if the policy has no folds. Targets and groups are checked.
@@ -55,12 +58,6 @@ def target_ids(policy: Policy, items: Items) -> list[str]:
     return list(dict.fromkeys(targets))
 
 
-def held_ids(policy: Policy, items: Items, target_id: str) -> tuple[str, ...]:
-    """Return the target, then the rest of its group. For many folds, `held_groups` does the work once."""
-    group = held_groups(policy, items).get(target_id, ())
-    return (target_id, *(member for member in group if member != target_id))
-
-
 def held_groups(policy: Policy, items: Items) -> dict[str, tuple[str, ...]]:
     """Return the whole group of each item that is in one. Groups that share a member are one group."""
     groups: dict[str, tuple[str, ...]] = {}
@@ -91,10 +88,11 @@ def _rows(policy: Policy, folds: Folds) -> list[Row]:
     if isinstance(folds.items, ItemGlob):
         return _glob_rows(policy, folds.items.glob)
     path = policy.root / os.path.expanduser(folds.items)
-    if not os.path.exists(path):
+    if not os.path.isfile(path):
         hint = suggest(path.name, sorted(other.name for other in path.parent.glob("*")), "files there")
-        if "*" in folds.items:
-            hint = f'for one item per path, write items: {{glob: "{folds.items}"}}'
+        if "*" in folds.items or os.path.isdir(path):
+            pattern = folds.items if "*" in folds.items else os.path.join(folds.items, "*")
+            hint = f'for one item per path, write items: {{glob: "{pattern}"}}'
         raise PolicyError(f"{policy.where('folds', 'items')} names no file: {shown(path)}", hint)
     return read_table(path).rows
 
@@ -104,6 +102,8 @@ def _glob_rows(policy: Policy, pattern: str) -> list[Row]:
 
     where = policy.where("folds", "items")
     found = glob.glob(os.path.expanduser(pattern), root_dir=policy.root, flags=glob.GLOBSTAR | glob.DOTGLOB)
+    named = set(pattern.split("/"))
+    found = [path for path in found if (_LITTER - named).isdisjoint(path.split("/"))]
     if not found:
         raise PolicyError(f"{where} matches nothing: {pattern}", f"globs start at {policy.root}")
     rows = []

@@ -38,7 +38,8 @@ def policy_error(
     causes = [
         each for each in problems if (each["type"], each["loc"][:-1]) not in echoes and each["loc"] not in parents
     ]
-    *earlier, last = (_explain(problem, places, model) for problem in causes[:_MOST_SHOWN])
+    explained = (_explain(problem, places, model) for problem in causes[:_MOST_SHOWN])
+    *earlier, last = {str(each): each for each in explained}.values()
     return PolicyError("\n".join([*map(str, earlier), last.message]), last.hint)
 
 
@@ -58,6 +59,8 @@ def _explain(problem: ErrorDetails, places: Mapping[KeyPath, Place], model: type
         return PolicyError(
             f"{where} must be at {side} {next(iter(problem['ctx'].values()))}, not {_describe_value(value)}"
         )
+    if keys[:-1] == ("folds", "groups"):  # brackets round each ID would hold nothing out together
+        return PolicyError(f"{describe(places, keys[:-1])} must be a list of lists", "as in `groups: [[1, 2], [7, 9]]`")
     expected = _EXPECTED.get(kind.partition("_")[0])
     if expected is None or kind in ("string_pattern_mismatch", "string_unicode"):
         return PolicyError(f"{where} cannot be {_describe_value(value)}")

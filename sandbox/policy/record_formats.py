@@ -167,10 +167,10 @@ def _read_yaml(text: str, file: str) -> Table:
     )
 
 
-def _read_csv(text: str, file: str) -> Table:
+def _read_csv(text: str, file: str, delimiters: str = _DELIMITERS) -> Table:
     lines = list(io.StringIO(text))
     heading = next((line for line in lines if line.strip()), "")
-    delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", heading).count)
+    delimiter = max(delimiters, key=re.sub(r'"[^"]*"', "", heading).count)
     parsed = _csv_rows(lines, delimiter, file)
     header = next(parsed, None)
     if header is None:
@@ -219,12 +219,12 @@ def _csv_rows(lines: list[str], delimiter: str, file: str) -> Iterator[Row]:
         raise PolicyError(f"{file}:{start + 1}: not valid CSV: {error}", hint) from None
 
 
-_READERS = {
+_READERS: dict[str, Callable[[str, str], Table]] = {
     ".json": _read_json,
     ".jsonl": _read_json_lines,
     ".ndjson": _read_json_lines,
     ".csv": _read_csv,
-    ".tsv": _read_csv,
+    ".tsv": lambda text, file: _read_csv(text, file, "\t"),
     ".yaml": _read_yaml,
     ".yml": _read_yaml,
 }

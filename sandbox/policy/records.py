@@ -10,14 +10,6 @@ from sandbox.policy.ids import loose_id, readings, record_id
 from sandbox.policy.record_formats import Row, Table, read_table
 from sandbox.policy.suggestions import suggest
 from sandbox.policy.templates import field_value
-from sandbox.policy.yaml_reader import plain
-
-__all__ = ["RecordFile", "as_record", "id_of", "read_records", "record_id"]
-
-
-def read_records(path: str | os.PathLike[str], key: str = "id") -> list[dict[str, Any]]:
-    """Return the records of a JSON, JSON Lines, CSV or YAML file. `key` is the field for IDs that stand alone."""
-    return [plain(as_record(row, key)) for row in read_table(Path(path)).rows]
 
 
 def as_record(row: Row, key: str) -> dict[str, Any]:

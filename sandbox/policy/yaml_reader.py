@@ -24,6 +24,7 @@ MAX_ALIASED_CHARACTERS = 64 << 20
 _WORDS = {"true": True, "false": False} | dict.fromkeys(("", "~", "null", "Null", "NULL"))
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
+_NO_BREAK_SPACE = re.compile(r"(?:^[ -]*|[:,])\xa0")
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|timestamp)")
 
 
@@ -82,11 +83,13 @@ def _scalar(word: str) -> Any:
 def _syntax_error(error: MarkedYAMLError, text: str, file: str) -> PolicyError:
     mark = error.problem_mark or error.context_mark
     opened = error.context_mark or mark
-    nearby = "\n".join(text.split("\n")[opened.line : mark.line + 1])
+    lines = text.split("\n")[: mark.line + 1]
+    nearby = "\n".join(lines[opened.line :])
     if re.search(r"^ *\t", nearby, re.MULTILINE) or "'\\t'" in error.problem:
         return PolicyError(f"{file}:{mark.line + 1}: YAML does not allow a tab here", "indent with spaces")
-    if "\N{NO-BREAK SPACE}" in nearby:
-        hint = "there is a no-break space here, as in text copied from a web page: make it an ordinary space"
+    # One after a key makes its line a text, which runs on, so the parser stumbles only further down.
+    if odd := [number for number, line in enumerate(lines, 1) if _NO_BREAK_SPACE.search(line)]:
+        hint = f"line {odd[-1]} has a no-break space, as in text copied from a web page: make it an ordinary space"
     elif re.search(r"\{(target\.|held\.|prompt\}|model)|[\[ ]\*", nearby):
         hint = 'put quotes round a text that has braces or starts with *, as in "{target.id}.csv"'
     else:

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from sandbox.errors import PolicyError
-from sandbox.policy.items import held_ids, load_items, target_ids
+from sandbox.policy.items import held_groups, load_items, target_ids
 from sandbox.policy.loading import load_policy
 from tests.support import write_tree
 
@@ -53,9 +53,9 @@ def test_a_glob_gives_an_item_for_each_path(load):
 def test_targets_and_groups_match_any_spelling_and_overlapping_groups_merge(load):
     policy, items = load("items: [1, 2, 03, 4, 5], targets: [3, 1.0, 5, 5], groups: [[1, 2], [3, 4], [4, 02]]")
     assert target_ids(policy, items) == ["03", "1", "5"]
-    target, *mates = held_ids(policy, items, "1")
-    assert (target, sorted(mates)) == ("1", ["03", "2", "4"])
-    assert held_ids(policy, items, "5") == ("5",)
+    groups = held_groups(policy, items)
+    assert sorted(groups["1"]) == sorted(groups["03"]) == ["03", "1", "2", "4"]
+    assert "5" not in groups
 
 
 @pytest.mark.parametrize(
@@ -71,11 +71,26 @@ def test_targets_and_groups_match_any_spelling_and_overlapping_groups_merge(load
         ("items: item.csv", "names no file: item.csv\nhint: did you mean items.csv?"),
         ("items: items.csv, key: Index", "items.csv:2 has no field Index to identify it\nhint: did you mean index?"),
         ("items: t/*", "{glob:"),
+        ("items: t", '{glob: "t/*"}'),
+        ("items: [1, 2], groups: [1, 2]", "folds.groups must be a list of lists"),
+        ("items: nbsp.yaml", "no-break space"),
         ("items: {glob: none/*}", "matches nothing"),
         ("items: {glob: t/*/task.md}", "folds.key can name another field"),
     ],
 )
 def test_errors(load, folds, message):
+    files = {"items.csv": "index\n1\n", "t/a/task.md": "", "t/b/task.md": "", "nbsp.yaml": "- id:\xa01\n  b: 2\n"}
     with pytest.raises(PolicyError) as caught:
-        load(folds, {"items.csv": "index\n1\n", "t/a/task.md": "", "t/b/task.md": ""})
+        load(folds, files)
     assert message in str(caught.value)
+
+
+def test_what_tools_leave_behind_is_no_item(load):
+    files = dict.fromkeys(["t/a.py", "t/.b.py", "t/.DS_Store", "t/.gitkeep", "t/__pycache__/a.pyc"], "")
+    assert list(load("items: {glob: t/*}", files)[1]) == [".b", "a"]
+    assert list(load("items: {glob: t/__pycache__/*}")[1]) == ["a"]
+
+
+def test_commas_in_the_header_of_a_tsv_file_are_no_delimiters(load):
+    _, items = load("items: i.tsv", {"i.tsv": "id\tx, y, z\n1\t2\n"})
+    assert items == {"1": {"id": "1", "x, y, z": "2"}}

@@ -97,7 +97,7 @@ def test_a_command_may_be_one_text(load):
         ("visible: [{from: a, writable: ture}]", "must be true or false, not 'ture'"),
         ("visible: ['']", "visible[0].from is empty"),
         ("limits:\n  memory: 4 gigs", "sandbox.yaml:2: limits.memory: '4 gigs' is not a size"),
-        ("limits: {cpus: 0}", "must be more than zero"),
+        ("limits: {cpus: 0}", "must be at least 0.01"),
         ("version: 2", "sandbox.yaml:1: version must be 1"),
         ("root: nowhere", "sandbox.yaml:1: root is not a folder"),
         ("agent: {command: []}", "agent.command is empty"),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from sandbox.errors import PolicyError
-from sandbox.policy.items import held_ids, load_items, target_ids
+from sandbox.policy.items import held_groups, load_items, target_ids
 from sandbox.policy.loading import resolve
 from sandbox.policy.models import Folds, Policy
 from sandbox.policy.records import RecordFile
@@ -194,7 +194,7 @@ def test_each_fold_of_a_real_mapping_lacks_exactly_its_records():
     assert file.without([]) == path.read_bytes()
     for target in targets:
         gone = next((group for group in groups if target in group), [target])
-        held = held_ids(policy, items, str(target))
+        held = held_groups(policy, items).get(str(target), [str(target)])
         assert json.loads(file.without(held)) == [record for record in records if record["index"] not in gone]
         stubbed = [{"index": record["index"]} if record["index"] in gone else record for record in records]
         assert json.loads(file.without(held, stub=True)) == stubbed
