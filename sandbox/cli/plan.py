@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sandbox.cli.options import fold_option, json_option, policy_option
+from sandbox.errors import PolicyError
 
 if TYPE_CHECKING:
     from sandbox.plan.planner import Planner
@@ -44,6 +45,7 @@ def _show(planner: "Planner", folds: list[str], *, in_full: bool, as_json: bool)
 
     for fold in folds:  # a scorer's mistake is better found now than after the agents have run
         planner.score_plan(fold, os.devnull)
+    _warn_of_missing_program(planner, folds[0])
     plans = map(planner.plan, folds)
     if as_json:
         described = [plan_as_json(plan, planner.disk) for plan in plans]
@@ -56,6 +58,18 @@ def _show(planner: "Planner", folds: list[str], *, in_full: bool, as_json: bool)
     else:
         Console().print(render_overview(plans, planner.disk))
         click.echo(f"\n{len(folds):,} folds. For one in full, add --fold ID; for one path, --why PATH.")
+
+
+def _warn_of_missing_program(planner: "Planner", fold: str) -> None:
+    """Only a launch needs the programs, so the plan is still shown."""
+    from sandbox.plan.programs import require_program
+    from sandbox.report.wording import printable
+
+    for plan in (planner.plan(fold), planner.score_plan(fold, os.devnull)):
+        try:
+            require_program(planner, plan)
+        except PolicyError as error:
+            click.echo(f"warning: {printable(error.message)}\nhint: {printable(error.hint or '')}", err=True)
 
 
 def _explain(planner: "Planner", folds: list[str], path: str, *, as_json: bool) -> None:

@@ -13,9 +13,10 @@ from sandbox.plan.model import Answer, Bind, Content, Entry, Node
 from sandbox.plan.paths import is_within, nearest, shorten
 from sandbox.plan.root import places
 from sandbox.plan.view import View
+from sandbox.policy.ids import readings, record_id
 from sandbox.policy.models import Policy
 from sandbox.policy.records import RecordFile
-from sandbox.policy.templates import Item, expand_globs, scopes
+from sandbox.policy.templates import Item, expand_globs, field_value, scopes
 
 
 class Held(NamedTuple):
@@ -63,8 +64,10 @@ class AnswerRules:
                 continue
             members: Sequence[str | None] = held_ids if held_ids and "held" in self._scopes[index] else [target_id]
             of_rule = [held for member in members for held in self._require(index, target_id, member)]
+            if answer.records:
+                self._refuse_other_key(index, answer.records, of_rule, held_ids)
             if answer.records and not answer.optional:
-                self._require_record(index, of_rule, target_id)
+                self._require_records(index, of_rule, held_ids)
             found += of_rule
         return found
 
@@ -93,15 +96,30 @@ class AnswerRules:
             respelled or hints.no_match(found.patterns, self._project, self._disk),
         )
 
-    def _require_record(self, index: int, found: list[Held], target_id: str | None) -> None:
+    def _require_records(self, index: int, found: list[Held], held_ids: Sequence[str]) -> None:
         rule, answer = self._rules[index], self._policy.answers[index]
-        if target_id is None:
+        if not held_ids:
             raise PolicyError(f"{rule} has `records`, but no fold holds any out", "add `folds`, or drop `records`")
-        if not any(held.records and target_id in held.records for held in found):
-            raise PolicyError(
-                f"{rule} matches nothing in fold {target_id}: no record of {answer.path} has that {answer.records}",
-                "`records` names the field that holds a fold's ID; add `optional: true` if some folds have no record",
-            )
+        # A file that is chosen by {target.*} is the target's own, and need not have its group.
+        members = held_ids[:1] if "target" in self._scopes[index] else held_ids
+        for member in members:
+            if member in self._targets and not any(held.records and member in held.records for held in found):
+                raise PolicyError(
+                    f"{rule} matches nothing in fold {held_ids[0]}: "
+                    f"no record of {answer.path} has {answer.records} {member}",
+                    "`records` names the field that holds a fold's ID; add `optional: true` if some have no record",
+                )
+
+    def _refuse_other_key(self, index: int, key: str, found: list[Held], held_ids: Sequence[str]) -> None:
+        """Records go by the fold's ID. If items have another value in that field, their own records would stay."""
+        held_out = {spelling for member in held_ids for spelling in readings(member)}
+        for member in held_ids:
+            value = record_id(field_value(self._items[member], key))
+            if held_out.isdisjoint(readings(value)) and any(held.records and value in held.records for held in found):
+                raise PolicyError(
+                    f"{self._rules[index]} would keep the record with {key} {value}, which is item {member}'s {key}",
+                    "`records` must name the field that holds the IDs of the folds: change it, or folds.key",
+                )
 
     def _find(self, index: int, target_id: str | None, member: str | None) -> _Found:
         target, item = self._items.get(target_id or "", {}), self._items.get(member or "", {})

@@ -25,7 +25,7 @@ class Matches(NamedTuple):
 
 
 def expand(pattern: str, root: str, disk: Disk, *, through_links: bool) -> Matches:
-    """Match a glob anchored at `root`, dotfiles included.
+    """Match a glob anchored at `root`, dotfiles included. One that has a wildcard and ends with `/` gives folders.
 
     `**` never passes through a link. Other wildcards do so only if `through_links`.
     """
@@ -41,6 +41,8 @@ def expand(pattern: str, root: str, disk: Disk, *, through_links: bool) -> Match
         is_last = number == len(segments)
         folders = [path for path in paths if _is_folder(path, disk, through_links or path == base)]
         paths = {path for folder in folders for path in _step(folder, segment, is_last, disk)}
+    if pattern.endswith("/") and fixed < len(segments):
+        paths = {path for path in paths if _is_folder(path, disk, through_links=True)}
     outermost = (path for path in paths if path == "/" or nearest(os.path.dirname(path), paths) is None)
     return Matches(base, tuple(sorted(outermost)), fixed == len(segments))
 

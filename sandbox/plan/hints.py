@@ -34,6 +34,8 @@ def no_match(patterns: list[str], project: str, disk: Disk) -> str:
         return f"the item's value for the placeholder is null or empty; {_OPTIONAL}"
     if os.path.lexists(os.path.join(project, patterns[0])):
         return "paths are globs: put a backslash before each *, ? and [ that is part of the name"
+    if "{" in patterns[0]:
+        return "braces are literal, but for {held.FIELD} and {target.FIELD}; give each alternative its own entry"
     base = expand(patterns[0], project, disk, through_links=True).base
     missing = [path for path in lineage(base) if not os.path.lexists(path)]
     if missing:

@@ -10,6 +10,7 @@ RESERVED = ("/proc", "/dev", "/sys", OUTPUT, RUNNER_FOLDER)
 """Guest paths that the runtime fills, and that no entry may touch."""
 
 _MAX_LINKS = 40  # the kernel's own bound on one lookup
+_MAX_NAME_BYTES = 255
 
 
 def join(folder: str, name: str) -> str:
@@ -89,6 +90,10 @@ def guest_path(text: str, rule: str) -> str:
     """Return the guest path that a destination names: under `~/`, absolute, or in the workspace."""
     if "\0" in text:
         raise PolicyError(f"{rule}: a path cannot hold a NUL character: {text!r}")
+    if any(len(name.encode(errors="replace")) > _MAX_NAME_BYTES for name in text.split("/")):
+        raise PolicyError(
+            f"{rule}: a name in {text:.80}... is longer than the {_MAX_NAME_BYTES} bytes that Linux allows"
+        )
     if text == "~" or text.startswith("~/"):
         base, rest = HOME, text[1:]
     else:

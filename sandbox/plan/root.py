@@ -1,7 +1,7 @@
 """Put a whole root together: the system, the tools, the visible entries and the generated files."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sandbox.errors import PolicyError
@@ -11,8 +11,8 @@ from sandbox.plan.disk import Disk
 from sandbox.plan.globs import expand
 from sandbox.plan.model import HOME, USER, WORKSPACE, Absence, Entry, Node
 from sandbox.plan.packages import path_file_lines
-from sandbox.plan.paths import is_within, join, rebase
-from sandbox.plan.tools import Toolset
+from sandbox.plan.paths import add_parents, is_within, join, rebase
+from sandbox.plan.tools import EDITABLE, Toolset
 from sandbox.plan.tree import Made, Source, compose
 
 
@@ -28,7 +28,7 @@ def build_root(
     *,
     project: str,
     visible: Sequence[Source],
-    files: Iterable[Made] = (),
+    files: Sequence[Made] = (),
     tools: Toolset,
     cuts: Cuts,
     has_image: bool,
@@ -44,6 +44,8 @@ def build_root(
         for path in host.private_keys:
             cuts.add(path, Cut("private keys are never shown"))
     for path, rule in tools.paths.items():
+        if rule.endswith(EDITABLE) and cuts.removing(path, named=path):
+            continue
         if cut := cuts.removing(path, named=path, is_tool=True):
             raise PolicyError(
                 f"{rule} needs {path}, which is absent ({cut.rule})", "move the tool, or narrow that rule"
@@ -55,10 +57,13 @@ def build_root(
         cuts.add(disk.real(path), Cut("an editable install", "default", _redirected(path, project, visible)))
 
     sources = [*(Source(entry, entry.host_path, cuts) for entry in entries), *visible]
-    taken = {source.entry.guest_path for source in visible}
+    # What the policy places wins: its own /etc/hosts, say, or anything in /var/tmp, which is otherwise a link.
+    taken = {*tools.paths, *(source.entry.guest_path for source in visible), *(file.node.guest_path for file in files)}
+    above: set[str] = set()
+    for path in taken:
+        add_parents(path, above)
+    taken |= above
     generated = [node for node in system.generated_nodes(has_image=has_image) if node.guest_path not in taken]
-    # A tool may live in /var/tmp, which is otherwise a link.
-    generated = [node for node in generated if not any(is_within(path, node.guest_path) for path in tools.paths)]
     nodes, absent = compose(
         sources, [*(Made(node, system.RULE) for node in generated), *files], disk, will_run=will_run
     )

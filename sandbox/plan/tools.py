@@ -16,6 +16,9 @@ from sandbox.plan.packages import editable_paths, node_packages, path_files
 from sandbox.plan.paths import follow, is_within, join, lineage, normalise
 from sandbox.plan.tree import unreadable_error
 
+EDITABLE = " (an editable install)"
+"""Ends the rule of a path that only came along with an environment, which works without it."""
+
 # An installation with one of these at its top is mounted whole: a venv, conda, a JDK, Go.
 _WHOLE_MARKERS = ("pyvenv.cfg", "conda-meta", "lib/jvm.cfg", "pkg/tool")
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
@@ -172,10 +175,15 @@ class _Finder:
                 if is_within(real, prefix):
                     continue
                 if not is_within(real, self._project):
-                    for path in editable_paths(target):
-                        self._mount(path)
+                    self._add_editable(target)
                 elif path_file.endswith(".pth") and path_file not in self.found.path_files:
                     self.found.path_files.append(path_file)
+
+    def _add_editable(self, target: str) -> None:
+        # Nobody named these paths, so a link in the checkout must not bring in a part of the project.
+        for path in editable_paths(target):
+            if not is_within(os.path.realpath(path), self._project):
+                self._mount(path, EDITABLE)
 
     def _add_interpreter(self, path: str, real: str) -> None:
         head = _head(real)
@@ -188,9 +196,8 @@ class _Finder:
             self._add_program(words[0])
         # pnpm and Yarn install a shell script that runs the package's own script with Node.
         for wrapped in _WRAPPED_SCRIPT.findall(head):
-            if "node_modules/" in (script := normalise(join(os.path.dirname(real), wrapped))) and os.path.isfile(
-                script
-            ):
+            script = normalise(join(os.path.dirname(real), wrapped))
+            if "node_modules/" in script and os.path.isfile(script):
                 self._add_program(script)
 
     def _add_by_name(self, name: str, beside: str) -> None:
@@ -226,12 +233,12 @@ class _Finder:
             ) from error
         return normalise(os.path.join(self._project, os.fsdecode(done.stdout).strip()))
 
-    def _mount(self, path: str) -> None:
+    def _mount(self, path: str, note: str = "") -> None:
         links, real = follow(path)
         if os.path.exists(real) and not self._is_shared(real):
             self._mount_links(links)
             if not self._is_system_file(real):
-                self.found.paths.setdefault(real, self._rule)
+                self.found.paths.setdefault(real, self._rule + note)
 
     def _mount_links(self, links: list[str]) -> None:
         for link in links:

@@ -186,7 +186,8 @@ def test_an_answer_that_matches_nothing_is_an_error_with_the_fix(root, monkeypat
         ("x[1].txt", "backslash"),
         ("gold/{held.note}", "null or empty"),
         (".", "whole project"),
-        ({"path": "m.json", "records": "rule"}, "no record of m.json has that rule"),
+        ({"path": "m.json", "records": "rule"}, "no record of m.json has rule 1"),
+        ("gold/d{id}.py", "braces are literal"),
         ({"path": "gold/d2.py", "records": "id"}, r"answers\[0\]"),
     ],
 )
@@ -194,6 +195,23 @@ def test_rules_that_hold_out_nothing_are_refused(root, answer, message):
     folds = {"items": [{"id": 1, "note": None}]}
     with pytest.raises(PolicyError, match=message):
         held_out(root, {"m.json": RECORDS, "x[1].txt": ""}, folds=folds, answers=[answer]).plan("1")
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_records_named_by_another_field_of_the_items_are_refused(root, optional):
+    items = [{"id": 1, "number": 2}, {"id": 2, "number": 1}]
+    answers = [{"path": "m.json", "records": "number", "optional": optional}]
+    plans = planner(root, {"m.json": items}, folds={"items": "m.json"}, visible=["m.json"], answers=answers)
+    with pytest.raises(PolicyError, match="would keep the record with number 2, which is item 1's number"):
+        plans.plan("1")
+
+
+def test_a_mate_that_is_a_target_must_have_its_record(root):
+    files = {"m.json": [{"id": 1}, {"id": "two"}]}
+    answers, folds = [{"path": "m.json", "records": "id"}], FOLDS | {"groups": [[1, 2]]}
+    with pytest.raises(PolicyError, match=r"in fold 1: no record of m\.json has id 2"):
+        held_out(root, files, folds=folds, answers=answers).plan("1")
+    assert held_out(root, folds=folds | {"targets": [1]}, answers=answers).plan("1").answers[0].held_records == ("1",)
 
 
 def test_an_optional_answer_may_be_missing(root):

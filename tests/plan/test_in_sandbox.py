@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from sandbox.api import launch
 from sandbox.plan.command import plan_command
 from sandbox.plan.sources import fingerprint
 from tests.plan.roots import held_out, link, planner, run_in
@@ -127,3 +128,25 @@ async def test_naming_an_npm_program_is_enough(root, tmp_path):
     link(modules / ".bin/cli", "../cli/bin/cli.js")
     plan = plan_command(cwd=root, tools=[modules / ".bin/cli"])
     assert (await run_in(plan, f"cli; ls {modules}")).split() == ["ran", "cli", "cli-linux"]
+
+
+async def test_a_writable_file_can_be_rewritten_but_not_replaced(root):
+    visible = [{"from": "one", "writable": True}, {"from": "folder", "writable": True}]
+    plan = planner(root, {"one": "a\n", "folder/two": "a\n"}, visible=visible).plan("1")
+    script = "if sed -i s/a/b/ one; then exit 1; fi; echo c > one; sed -i s/a/d/ folder/two; cat one folder/two"
+    assert await run_in(plan, script) == "c\nd\n"
+
+
+def test_what_the_agent_plants_never_reaches_the_scorer(root):
+    """Both have `tests`, and the agent's copy is writable."""
+    plant = "echo planted | tee tests/conftest.py tests/reward.txt output/kept"
+    score = "set -e; test ! -e tests/conftest.py; test -s output/kept; cat tests/reward.txt"
+    plans = planner(
+        root,
+        {"tests/reward.txt": '{"reward": 0}'},
+        visible=[{"from": "tests", "writable": True}],
+        agent={"command": ["sh", "-c", plant]},
+        score={"command": ["sh", "-c", score], "visible": ["tests"]},
+    )
+    [fold] = launch(plans.policy).folds
+    assert (fold.status, fold.score) == ("ok", {"reward": 0})

@@ -86,12 +86,22 @@ def test_editable_installs_never_lead_back_into_the_project(root, home):
         f"{SITE}/__editable___b_finder.py": f"MAPPING: dict = {{'mod': '{home}/b/mod', 'gold': '{root}/gold'}}\n",
     }
     venv_in(root / ".venv", python_in(home / "py"), files)
+    link(home / "dep/linked.py", root / "gold/d2.py")
     plan = held_out(root, {"src/m.py": ""}, visible=[{"from": "src", "to": "code"}], tools=[".venv"]).plan("1")
     assert shown(plan, str(root))[f".venv/{SITE}/own.pth"] == "import os\n/workspace/code\n"
     assert all(path.startswith(".venv/") for path in shown(plan, str(root)))
     assert {path for path in shown(plan, str(home)) if not path.startswith("py/")} == {
         "dep/dep/__init__.py",
         "b/mod/__init__.py",
+    }
+
+
+def test_an_editable_checkout_round_the_project_yields_to_hide_and_answers(root, home):
+    checkout = write_tree(root.parent, dict.fromkeys(["pyproject.toml", "lib.py", "key.py", "grader/__init__.py"], ""))
+    venv_in(root / ".venv", python_in(home / "py"), {f"{SITE}/own.pth": f"{checkout}\n"})
+    plan = planner(root, {"__init__.py": ""}, tools=[".venv"], hide=["../grader"], answers=["../key.py"]).plan("1")
+    assert {path for path in shown(plan, str(checkout)) if not path.startswith(("home/", "project/.venv/"))} == {
+        "lib.py"
     }
 
 

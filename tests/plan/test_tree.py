@@ -223,3 +223,21 @@ def test_a_plan_with_no_policy_imports_nothing_heavy(root):
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True).split()
     assert "sandbox.plan.tree" in modules
     assert not {"pydantic", "wcmatch", "fsspec", "rich"} & set(modules)
+
+
+def test_a_glob_that_ends_with_a_slash_gives_only_folders(root):
+    files = {"tasks/a/task.md": "a", "tasks/key.json": "key"}
+    assert shown(planner(root, files, visible=["tasks/*/"]).plan("1")) == {"tasks/a/task.md": "a"}
+    assert shown(planner(root, visible=["tasks"], hide=["tasks/*/"]).plan("1")) == {"tasks/key.json": "key"}
+
+
+def test_a_name_that_no_file_can_have_is_refused(root):
+    assert shown(planner(root, files={"a" * 255: "x"}).plan("1")) == {"a" * 255: "x"}
+    with pytest.raises(PolicyError, match="255 bytes"):
+        planner(root, files={"é" * 128: "x"}).plan("1")
+
+
+def test_an_entry_may_go_in_var_tmp(root):
+    assert node_at(planner(root, {"a": "a"}).plan("1"), "/var/tmp").target == "../tmp"
+    assert shown(planner(root, visible=[{"from": "a", "to": "/var/tmp/x/a"}]).plan("1"), "/var/tmp") == {"x/a": "a"}
+    assert shown(planner(root, files={"/var/tmp/b": "b"}).plan("1"), "/var/tmp") == {"b": "b"}
