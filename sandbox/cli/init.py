@@ -41,6 +41,7 @@ def command(example: str | None, folder: Path) -> None:
     if folder.resolve() != Path.cwd():
         click.echo(f"  cd {shlex.quote(click.format_filename(folder))}")
     click.echo("  sandbox plan      # what each fold sees and lacks")
+    click.echo("  sandbox check     # test the evaluation itself, before any token is spent")
     click.echo("  sandbox launch    # run, score and audit every fold")
 
 

@@ -121,6 +121,7 @@ def test_the_replay_flags_exactly_its_six(tmp_path):
         **dict.fromkeys((4, 10, 14), ("wandered", "skills/harmonize/SKILL.md")),
     }
     assert (exit_code, len(folds)) == (1, 18)
+    assert "may be innocent" not in json.dumps(folds)
 
 
 def test_check_finds_it_valid():

@@ -36,3 +36,9 @@ def test_an_unknown_example_gets_a_suggestion(tmp_path):
     done = cli("init", "--example", "harmonise", cwd=tmp_path)
     assert (done.returncode, contents(tmp_path)) == (2, {})
     assert "did you mean harmonize?" in done.stderr
+
+
+def test_the_starter_is_a_valid_evaluation(tmp_path):
+    cli("init", cwd=tmp_path)
+    checked = cli("check", "--json", "--fold", "apples", cwd=tmp_path)
+    assert (checked.returncode, json.loads(checked.stdout)["verdict"]) == (0, "valid")
