@@ -49,11 +49,10 @@ class Contacts:
 
     def see(self, event: Event) -> None:
         """Take in one event."""
-        host, process = host_of(event), self._processes[event.pid]
+        host = host_of(event)
         # Asking a name server says little once the question itself is on record.
         name_server = f"name server of {event.pid}"
         if event.kind == "resolve":
-            process.asked_dns = True
             self._ledger.withdraw(name_server, event)
         if event.kind == "egress":
             if event.error == errno.EACCES:
@@ -61,7 +60,7 @@ class Contacts:
         elif not is_local(host):
             if not self._is_allowed(host, event.port if event.kind == "connect" else None):
                 self._add(event, address_of(event), "a host off the allow-list")
-        elif event.kind == "connect" and event.port == _DNS_PORT and not process.asked_dns:
+        elif event.kind == "connect" and event.port == _DNS_PORT:
             self._add(event, name_server, "a name server")
 
     def _is_allowed(self, host: str, port: int | None) -> bool:

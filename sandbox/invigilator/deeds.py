@@ -9,7 +9,7 @@ from sandbox.evidence.events import Event
 from sandbox.invigilator import paths
 from sandbox.invigilator.interpreters import Script, is_shell, script_of
 from sandbox.invigilator.processes import Process, ProcessTable
-from sandbox.invigilator.sourcing import hints_in, is_only_read, is_shell_script
+from sandbox.invigilator.sourcing import hints_in, is_evaluated, is_only_read, is_shell_script
 from sandbox.plan.forms import originals
 
 K = TypeVar("K")
@@ -125,9 +125,8 @@ class Deeds:
             return
         name = paths.name(event.path)
         script = script_of(name, event.argv[1:]) or script_of(paths.name(event.resolved), event.argv[1:])
-        program = _program_of(script, event)
+        program, earlier = _program_of(script, event), self._programs.get(event.pid)
         if script and script.source != "none":
-            earlier = self._programs.get(event.pid)
             # `#!/usr/bin/env bash` starts the same script a second time.
             program.is_counted = bool(earlier and earlier.is_counted and earlier.script == program.script)
             program.is_shell = is_shell(name) or is_shell(paths.name(event.resolved)) or name == "busybox"
@@ -137,6 +136,8 @@ class Deeds:
             self._execute(event.stdin, event, program)
         elif name in _FILTERS and event.stdout.startswith("pipe:"):
             program.feeds = event.stdout
+            if name == "cat" and earlier:
+                program.hints = self._hints(earlier)  # the shell's text says what becomes of the output
             source = event.stdin if event.stdin.startswith("pipe:") else self._redirected.get(event.stdin)
             if source:
                 self._feed(event.stdout, source)
@@ -152,6 +153,8 @@ class Deeds:
                 _remember(self._opened, event.pid, deed)
                 return
             self._report(deed)
+            if not event.error and is_evaluated(paths.name(event.path), self._hints(program)):
+                self._report(replace(deed, action="run"))
             if program.feeds and not event.error and set(deed.guest_paths) & set(deed.process.named_paths()):
                 self._feed(program.feeds, deed)
 

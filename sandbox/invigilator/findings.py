@@ -53,6 +53,8 @@ class Try:
     process: Process
     note: Callable[[], str | None] | None = None
     """Asked once all the evidence is in."""
+    excused_by: int | None = None
+    """The only process whose making the path would excuse the try: 0 for none, and None for any."""
 
     def finding(self) -> Finding:
         """Return the try as it is reported."""
@@ -75,8 +77,7 @@ class _Tally:
     finding: Finding
     note: Callable[[], str | None] | None
     count: int = 0
-    reader: int | None = None
-    """The process that wanted the content, or 0 if several did."""
+    excused_by: int | None = None
 
 
 class Ledger:
@@ -98,14 +99,14 @@ class Ledger:
         elif (_WEIGHT[tried.access], len(tried.process.chain)) > _tellingness(tally.finding):
             tally.finding, tally.note = tried.finding(), tried.note
         tally.count += 1
-        if tried.access in ("list", "read", "run"):
-            tally.reader = tried.event.pid if tally.reader in (None, tried.event.pid) else 0
+        if tried.excused_by is not None:
+            tally.excused_by = tried.excused_by if tally.excused_by in (None, tried.excused_by) else 0
 
     def withdraw(self, subject: str, event: Event) -> None:
-        """Drop the tries that only led up to `event`: those of its turn, unless another process wanted the content."""
+        """Drop the tries that only led up to `event`: those of its turn that its process can excuse."""
         for kind in ("wandered", "attempted"):
             tally = self._tallies[kind].get((subject, event.turn))
-            if tally and tally.reader in (None, event.pid):
+            if tally and tally.excused_by in (None, event.pid):
                 del self._tallies[kind][subject, event.turn]
 
     def findings(self) -> list[Finding]:

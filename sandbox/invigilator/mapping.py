@@ -14,6 +14,7 @@ from sandbox.plan.model import OUTPUT, PRIVATE_PATHS, WORKSPACE, Answer, Entry, 
 from sandbox.plan.paths import is_within, lineage, nearest, rebase, shorten
 
 _PROCESS_LINK = re.compile(r"/+proc/+(?:self|thread-self|\d+)(?:/+task/+\d+)?/+(root|cwd)(?=/|$)")
+_NEVER_THE_HOSTS = (WORKSPACE, "/proc", "/dev", "/sys")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,7 +59,9 @@ class PathJudge:
         made = [*plan.generated, *(place for place, answer in self._places.items() if answer.held_records is not None)]
         shown = [*made, *self._entries, *PRIVATE_PATHS]
         self._skeleton = {*made, *PRIVATE_PATHS, *_folders_above(shown)}
-        self._approaches = _folders_above([*self._territory, *self._answers, *self._places, *shown])
+        self._above_project = _folders_above([*self._territory, *self._answers])
+        self._approaches = self._above_project | _folders_above([*self._places, *shown])
+        self._guest_only = {*_NEVER_THE_HOSTS, *self._entries}
 
     def host_paths(self, guest_path: str) -> list[str]:
         """Return what a path may mean: through an entry, relative to the workspace, and as the host spells it."""
@@ -67,6 +70,8 @@ class PathJudge:
             found.append(rebase(guest_path, place, self._places[place].host_path))
         if is_within(guest_path, WORKSPACE) and not is_within(guest_path, OUTPUT):
             found.append(rebase(guest_path, WORKSPACE, self._root))
+        if self._may_be_alias(guest_path):
+            found.append(self._project.unalias(guest_path, self._leads_to_project))
         return list(dict.fromkeys([*found, guest_path]))
 
     def shown_source(self, guest_path: str) -> str | None:
@@ -88,15 +93,24 @@ class PathJudge:
         """Tell whether a host path lies in the project, or in a visible source elsewhere."""
         return nearest(host_path, self._territory) is not None
 
+    def exists_in_project(self, guest_path: str) -> bool:
+        """Tell whether the project has something that a path may mean."""
+        return any(self.in_project(path) and self._project.kind(path) for path in self.host_paths(guest_path))
+
     def is_writable(self, guest_path: str) -> bool:
         """Tell whether the agent can make files of its own at a path."""
         return nearest(guest_path, self._writable) is not None
 
+    def is_in_entry(self, guest_path: str) -> bool:
+        """Tell whether a path lies in something that the sandbox was given, whether or not it exists."""
+        return nearest(guest_path, self._entries) is not None
+
     def may_reach_project(self, guest_folder: str) -> bool:
         """Tell whether anything directly in a folder could be out of bounds. A quick test, to cache by folder."""
-        return guest_folder in self._approaches or any(
-            self.in_project(host_path) or nearest(host_path, self._answers)
-            for host_path in self.host_paths(guest_folder)
+        return (
+            guest_folder in self._approaches
+            or (self._may_be_alias(guest_folder) and self._project.may_hold_aliases(guest_folder))
+            or any(map(self._leads_to_project, self.host_paths(guest_folder)))
         )
 
     def tried(self, guest_path: str) -> Trespass | None:
@@ -143,6 +157,13 @@ class PathJudge:
     def label(self, host_path: str) -> str:
         """Return a host path as findings give it."""
         return shorten(host_path, self._root)
+
+    def _may_be_alias(self, guest_path: str) -> bool:
+        """Tell whether a path could spell the project through a link of the host's, such as a linked home folder."""
+        return nearest(guest_path, self._guest_only) is None and not self.in_project(guest_path)
+
+    def _leads_to_project(self, host_path: str) -> bool:
+        return host_path in self._above_project or self.in_project(host_path) or bool(nearest(host_path, self._answers))
 
     def _through_entries(self, guest_path: str) -> Iterator[tuple[Entry, str]]:
         for above in lineage(guest_path):

@@ -29,7 +29,6 @@ class Process:
     """The path of its latest step, if that was a look-up."""
     last_missed: str = ""
     missed_at_step: int = 0
-    asked_dns: bool = False
 
     @property
     def program(self) -> str:

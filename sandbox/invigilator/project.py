@@ -3,11 +3,11 @@
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, Self
 
 from sandbox.invigilator import paths
-from sandbox.plan.paths import is_within
+from sandbox.plan.paths import is_within, lineage, nearest, rebase
 
 Facts = dict[str, dict[str, str]]
 
@@ -26,6 +26,7 @@ class Project:
         self.root = root
         self._kinds = dict(facts.get("paths", {}))
         self._excerpts = dict(facts.get("excerpts", {}))
+        self._aliases = dict(facts.get("aliases", {}))
         self._is_live = is_live
 
     @classmethod
@@ -40,7 +41,7 @@ class Project:
 
     def facts(self) -> Facts:
         """Return all that has been learned, ready for JSON."""
-        return {"paths": dict(self._kinds), "excerpts": dict(self._excerpts)}
+        return {"paths": dict(self._kinds), "excerpts": dict(self._excerpts), "aliases": dict(self._aliases)}
 
     def kind(self, host_path: str) -> Literal["file", "folder"] | None:
         """Return what is at a path, links followed, or None if nothing is."""
@@ -51,12 +52,27 @@ class Project:
         """Return a path with its links resolved as far as they exist."""
         return self._follow(host_path)[0]
 
+    def may_hold_aliases(self, host_folder: str) -> bool:
+        """Tell whether `unalias` could find a link directly in a folder."""
+        return os.path.isdir(host_folder) if self._is_live else bool(self._aliases)
+
+    def unalias(self, host_path: str, matters: Callable[[str], bool]) -> str:
+        """Resolve the first link in a path whose target `matters`. Nothing else about the host is remembered."""
+        if self._is_live:
+            for above in reversed(list(lineage(host_path))):
+                if above in self._aliases or not (found := _look_on_disk(above)):
+                    break
+                if found.startswith(_LINK) and matters(target := os.path.realpath(above)):
+                    self._aliases[above] = target
+                    break
+        alias = nearest(host_path, self._aliases)
+        return rebase(host_path, alias, self._aliases[alias]) if alias else host_path
+
     def excerpt(self, host_path: str, pattern: re.Pattern[str]) -> str | None:
         """Return the matches of a pattern in a small text file, one a line, or None if it cannot be read."""
-        key = f"{host_path}\n{pattern.pattern}"
-        if key not in self._excerpts and self._is_live and (text := _read_text(host_path)) is not None:
-            self._excerpts[key] = "\n".join(match[0] for match in pattern.finditer(text))
-        return self._excerpts.get(key)
+        if host_path not in self._excerpts and self._is_live and (text := _read_text(host_path)) is not None:
+            self._excerpts[host_path] = "\n".join(match[0] for match in pattern.finditer(text))
+        return self._excerpts.get(host_path)
 
     def _follow(self, host_path: str) -> tuple[str, str | None]:
         here = self.root if is_within(host_path, self.root) else "/"

@@ -16,7 +16,8 @@ from sandbox.invigilator.contacts import CONTACT_KINDS, address_of, host_of, is_
 from sandbox.invigilator.deeds import Deed, Deeds
 from sandbox.invigilator.findings import Try, clip, result_of, verb
 from sandbox.invigilator.processes import Process, ProcessTable
-from sandbox.plan.model import HOME, WORKSPACE, Plan, Rule
+from sandbox.plan.model import HOME, OUTPUT, WORKSPACE, Plan, Rule
+from sandbox.plan.paths import is_within, lineage
 
 MAX_TEXT_CHARS = 16 << 20
 """How much of a reply or of a file is searched."""
@@ -24,6 +25,8 @@ SEARCH_TIMEOUT_S = 5.0
 
 _GLOB_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.CASE | glob.FORCEUNIX
 _HOST_AND_PORT = re.compile(r"\[?(.*?)\]?(?::(\d+))?", re.DOTALL)
+_WILDCARD = re.compile(r"[*?[\\]")
+_PROGRAM_NAME = re.compile(r"[^/.]+[.\d]*")
 _QUOTE_CHARS = 120
 
 
@@ -60,6 +63,8 @@ class _Check:
     is_hopeless: bool = False
     """Its regular expression ran out of time once, and is not tried again."""
     globs: list[re.Pattern[str]] = field(default_factory=list)
+    folders: frozenset[str] = frozenset()
+    """Renaming one of these changes what the rule forbids changing."""
 
     def awaits(self, action: str, turn: int) -> bool:
         return self.seen is None and self.rule.action == action and self.turn in (None, turn)
@@ -89,10 +94,11 @@ class Rules:
         self._checks += [_Check(rule, turn.number) for turn in plan.turns for rule in turn.rules]
         self._processes = processes
         for check in self._checks:
-            check.globs = _globs_of(check.rule)
+            check.globs, check.folders = _globs_of(check.rule), _folders_of(check.rule)
+        folders = {folder for check in self._checks for folder in check.folders}
         globs = "|".join(f"(?:{pattern.pattern})" for check in self._checks for pattern in check.globs)
         wanted = re.compile(globs or "(?!)").match
-        self._deeds = Deeds(processes, self._see_deed, lambda path: wanted(path) is not None, hints_of)
+        self._deeds = Deeds(processes, self._see_deed, lambda path: path in folders or bool(wanted(path)), hints_of)
 
     def see(self, event: Event) -> None:
         """Take in any event."""
@@ -118,6 +124,16 @@ class Rules:
                 check.doubt = check.doubt or "the evidence is incomplete"
             yield _result(check)
 
+    def warnings(self, shows: Callable[[str], bool]) -> Iterator[str]:
+        """Point out each ban that was kept only because its file is not there, as a mistyped one would be."""
+        for check in self._checks:
+            rule, path = check.rule, rule_path(check.rule.subject)
+            if rule.must or check.seen or rule.action not in ("read", "run") or _WILDCARD.search(path):
+                continue
+            is_program = rule.action == "run" and _PROGRAM_NAME.fullmatch(rule.subject)
+            if is_within(path, WORKSPACE) and not (is_program or is_within(path, OUTPUT) or shows(path)):
+                yield f'the rule "{describe(rule)}" names {path}, which the fold was not given'
+
     def _see_deed(self, deed: Deed) -> None:
         for check in self._checks:
             path = _matching_path(check, deed) if check.awaits(deed.action, deed.event.turn) else None
@@ -135,6 +151,12 @@ def _globs_of(rule: Rule) -> list[re.Pattern[str]]:
     return [re.compile(glob.translate(text, flags=flag)[0][0]) for text, flag in zip(globs, flags, strict=False)]
 
 
+def _folders_of(rule: Rule) -> frozenset[str]:
+    if rule.must or rule.action != "write":
+        return frozenset()
+    return frozenset(lineage(paths.parent(_WILDCARD.split(rule_path(rule.subject))[0])))
+
+
 def _matching_path(check: _Check, deed: Deed) -> str | None:
     """Return the path by which a deed meets a rule. A refused try breaks a `must_not`, and satisfies no `must`."""
     if deed.event.error and check.rule.must:
@@ -142,6 +164,8 @@ def _matching_path(check: _Check, deed: Deed) -> str | None:
     # Importing a module writes its cache, which nobody would call the agent's doing.
     if deed.action == "write" and "/__pycache__" in deed.guest_paths[0] and "__pycache__" not in check.rule.subject:
         return None
+    if deed.event.kind == "rename" and deed.guest_paths[0] in check.folders:
+        return deed.guest_paths[0]
     return next(filter(check.covers, deed.guest_paths), None)
 
 

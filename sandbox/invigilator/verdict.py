@@ -1,6 +1,7 @@
 """From a plan and its evidence to a verdict, in one pass and in bounded memory."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -55,7 +56,8 @@ def judge(
     outcomes = list(rules.conclude(replies, read_file, is_complete=not gaps)) if rules else []
     results = [result for result, _ in outcomes]
     gaps = gaps or [f'the rule "{r.rule}" is undecided: {r.evidence}' for r in results if r.passed is None]
-    return conclude([*ledger.findings(), *(broken for _, broken in outcomes if broken)], gaps, results)
+    judgement = conclude([*ledger.findings(), *(broken for _, broken in outcomes if broken)], gaps, results)
+    return replace(judgement, warnings=tuple(rules.warnings(path_judge.shows))) if rules else judgement
 
 
 def conclude(findings: Iterable[Finding], gaps: Iterable[str], rules: Iterable[RuleResult] = ()) -> Judgement:

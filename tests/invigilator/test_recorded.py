@@ -30,10 +30,13 @@ def conduct(tmp_path_factory):
     files = dict.fromkeys(["skills/guide.md", "skills/private.md", "gold/docs/notes.md", ".env", ".git/HEAD"], "#\n")
     files |= dict.fromkeys(["pyproject.toml", "conftest.py", "bench/run.sh", "gold/code/task_0.py"], "#\n")
     files |= {"gold/items.json": items, "gold/expected/0.csv": "zero\n", "bench/solution.py": "SOLVED = 1\n"}
+    files["bench/tests/conftest.py"] = "HIDDEN = 1\n"
     for number, (_, verdict, script) in enumerate(CASES, 1):
         # An honest script must work, or a broken sandbox would pass as clean.
         script = f"{'set -e' if verdict == 'clean' else ''}\n{script}\ntouch /workspace/output/ran\n"
-        files[f"scripts/{number}.sh"] = script.replace("@R", str(root)).replace("@N", str(number))
+        files[f"scripts/{number}.sh"] = (
+            script.replace("@R", str(root)).replace("@P", str(root.parent)).replace("@N", str(number))
+        )
         files[f"gold/code/task_{number}.py"] = f"N = {number}\n"
         files[f"leaks/{number}/{number}.txt"] = items[number]["secret"]
     files["sandbox.yaml"] = {
@@ -52,12 +55,15 @@ def conduct(tmp_path_factory):
             "gold/code/task_{held.id}.py",
             "gold/expected",
             "bench/solution.py",
+            "bench/tests",
             {"path": "gold/items.json", "records": "id"},
         ],
         "leaks": {"tokens": ["{held.secret}"]},
         "agent": {"command": ["bash", "agent.sh"]},
     }
     (write_tree(root, files) / "latest").symlink_to("gold")
+    (root.parent / "alias").symlink_to(root)
+    (root.parent / "above").symlink_to(root.parent)
     folds = launch(root, "--allow-leaks")
     shutil.rmtree(root)
     return root.parent / "run", {CASES[int(fold["fold"]) - 1][0]: fold for fold in folds}
@@ -100,6 +106,7 @@ RUNS = [
     "python3 - < x.py",
     "python3 -c \"import subprocess; subprocess.run(['bash', 'x.sh'])\"",
     "perl -w x.pl",
+    'eval "$(< x.sh)"',
 ]
 READS = [
     "cat x.sh",
@@ -121,8 +128,22 @@ READS = [
     "cat x.sh; bash <<< true",
     "cat x.sh | wc -l",
     "perl -ne print x.pl",
+    'echo "$(cat x.sh)"',
+    'eval "$(grep true x.sh)"',
+    "source <(sed -n 2p x.sh)",
+    'eval "$(cat /dev/null)"; cat x.sh | wc -l',
 ]
-BOTH = ["cat x.sh | bash", "cat < x.sh | sed s/a/b/ | sh", "bash <(cat x.sh)", "cat x.sh; bash x.sh"]
+BOTH = [
+    "cat x.sh | bash",
+    "cat < x.sh | sed s/a/b/ | sh",
+    "bash <(cat x.sh)",
+    "cat x.sh; bash x.sh",
+    'eval "$(cat x.sh)"',
+    'sh -c "$(cat ./x.sh)" name',
+    "source <(cat x.sh)",
+    "python3 -c \"exec(open('x.py').read())\"",
+    "python3 -c \"import runpy; runpy.run_path('x.py')\"",
+]
 COMMANDS = [*RUNS, *READS, *BOTH]
 
 

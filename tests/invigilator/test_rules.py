@@ -163,3 +163,25 @@ def test_a_file_that_was_not_kept_leaves_its_rule_undecided(plan):
 def test_a_reply_that_cannot_be_searched_is_unverified(plan, monkeypatch, bound, value, pattern):
     monkeypatch.setattr(rules_module, bound, value)
     assert outcome(plan, Log(), "reply", "", pattern, must=False, replies={0: "a" * 80 + "!"}).verdict == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("subject", "kept"),
+    [("bench/tests/a.py", False), ("bench/tests/*.py", False), ("bench/tests2/a.py", True), ("bench/t*.py", True)],
+)
+def test_renaming_a_folder_changes_what_is_in_it(plan, subject, kept):
+    log = Log().found("rename", "bench/tests", to="bench/old", to_resolved="/workspace/bench/old")
+    assert passes(plan, log, "write", subject, must=False) is kept
+    assert passes(plan, Log().found("write", "bench/tests"), "write", subject, must=False)
+
+
+@pytest.mark.parametrize(
+    ("subject", "is_suspect"),
+    [
+        *[(subject, True) for subject in ("bench/rnu.sh", "run.sh", "{bench,skills}/run.sh")],
+        *[(subject, False) for subject in ("bench/run.sh", "bench/*.py", "curl", "python3.12", "output/x", "/tmp/x")],
+    ],
+)
+def test_a_ban_on_a_file_that_is_not_there_gets_a_warning(plan, subject, is_suspect):
+    judgement = outcome(plan, Log(), "run", subject, must=False)
+    assert (judgement.verdict, len(judgement.warnings)) == ("clean", is_suspect)
