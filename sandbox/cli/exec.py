@@ -1,6 +1,7 @@
 """`sandbox exec`: one command, confined."""
 
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -58,6 +59,8 @@ class _Command(click.Command):
             if os.environ.get("SANDBOX_DEBUG"):
                 raise
             fail(f"internal error: {error!r}\nhint: set SANDBOX_DEBUG=1 for the traceback", OUR_FAULT)
+        finally:
+            gc.freeze()  # or Python spends a tenth of our time on collecting garbage as it exits
 
 
 def _limit_options(function: Callable[..., int]) -> Callable[..., int]:
@@ -77,7 +80,7 @@ def _limit_options(function: Callable[..., int]) -> Callable[..., int]:
     "--secret", "secrets", multiple=True, metavar="NAME", help="Pass our variable, and redact it. Repeatable."
 )
 @click.option("--image", metavar="NAME", help="Take the system from this Docker image.")
-@click.option("--fold", metavar="ID", help="Run inside this fold of the policy.")
+@click.option("--fold", "folds", multiple=True, metavar="ID", help="Run inside this fold of the policy.")
 @click.option("--policy", type=click.Path(path_type=Path), metavar="FILE", help="[default with --fold: ./sandbox.yaml]")
 @_limit_options
 @backend_option
@@ -107,7 +110,7 @@ def command(argv: tuple[str, ...], backend: str, out: str | None, quiet: bool, *
     return TIMED_OUT if result.limit == "timeout" else exit_code or (137 if result.limit else 0)
 
 
-def _plan(fold: str | None, policy: Path | None, **flags: Any) -> tuple[Plan, str | None]:
+def _plan(folds: tuple[str, ...], policy: Path | None, **flags: Any) -> tuple[Plan, str | None]:
     request = Request(
         cwd=os.getcwd(),
         allow_hosts=flags.pop("hosts"),
@@ -115,10 +118,12 @@ def _plan(fold: str | None, policy: Path | None, **flags: Any) -> tuple[Plan, st
         limits={key: value for name in _LIMITS if (value := flags.pop(key := name.replace("-", "_"))) is not None},
         **flags,
     )
-    if fold is None and policy is None:
+    if len(folds) > 1:
+        raise UsageError("a command runs in one fold", "give --fold once")
+    if not folds and policy is None:
         return request.plan(), None
     planner = make_planner(policy or "sandbox.yaml")
-    plan = request.plan_fold(planner, fold)
+    plan = request.plan_fold(planner, folds[0] if folds else None)
     # Looking around is no attempt at the task, so nothing is owed.
     rules = tuple(rule for rule in plan.rules if not rule.must and rule.action != "file")
     return replace(plan, rules=rules, outputs=()), policy_file(planner)

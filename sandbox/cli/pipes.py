@@ -41,6 +41,9 @@ class Input:
         os.set_blocking(self._ours, False)
         self._mode = os.fstat(0).st_mode
         self._unsent = b""
+        if os.path.samestat(os.fstat(0), os.stat(os.devnull)):
+            # Given a pipe, even an empty one, `rg` and its like search that and not the working folder.
+            os.dup2(0, self.theirs, inheritable=False)
 
     async def run(self) -> None:
         """Copy until our input ends."""
@@ -67,11 +70,11 @@ class Input:
 
     def close(self) -> None:
         """Give back to a file what the command did not read, so that `while read ... done < list` goes on."""
-        unread = memoryview(fcntl.ioctl(self.theirs, termios.FIONREAD, bytes(4))).cast("i")[0] + len(self._unsent)
-        os.close(self.theirs)
         if stat.S_ISREG(self._mode):
             with contextlib.suppress(OSError):
-                os.lseek(0, -unread, os.SEEK_CUR)
+                in_pipe = memoryview(fcntl.ioctl(self.theirs, termios.FIONREAD, bytes(4))).cast("i")[0]
+                os.lseek(0, -in_pipe - len(self._unsent), os.SEEK_CUR)
+        os.close(self.theirs)
 
 
 class Output(threading.Thread):

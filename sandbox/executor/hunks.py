@@ -1,9 +1,9 @@
-"""A unified diff that ends soon whatever the texts are. difflib's can take hours on ones chosen for it."""
+"""A unified diff that ends soon whatever the texts are. difflib's can take minutes on ones chosen for it."""
 
 from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
-_STEPS = 5_000_000
+_STEPS = 2_000_000
 
 
 class _BoundedMatcher(SequenceMatcher[str]):

@@ -183,4 +183,4 @@ async def serving(session: AsyncSession, backend: str) -> AsyncIterator[None]:
 
 
 def _many(value: T | Iterable[T]) -> tuple[T, ...]:
-    return (value,) if isinstance(value, str | os.PathLike) else tuple(value)  # type: ignore[return-value]
+    return (value,) if isinstance(value, str | os.PathLike) else tuple(value)

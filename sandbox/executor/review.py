@@ -1,17 +1,17 @@
 """A fold's stored changes, read as untrusted: a run folder can come from anywhere."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 from sandbox.errors import SandboxError
 from sandbox.evidence.codec import from_json
 from sandbox.plan.model import Entry, Plan
 from sandbox.plan.paths import is_within, shorten
-from sandbox.runtime.changes import CONTENTS, INDEX, Change, Changes, State
+from sandbox.runtime.changes import CONTENTS, INDEX, Change, Changes, State, read_state
 from sandbox.store.files import open_regular, read_regular
 from sandbox.store.folds import FoldRecord
 from sandbox.store.runs import Run
@@ -44,15 +44,15 @@ class Review:
 
     def open(self, state: State) -> BinaryIO:
         """Open a stored version of a file."""
-        return open_regular(self.record.dir / "changes" / CONTENTS / state.sha256)
+        return open_regular(self._content(state))
 
     def is_whole(self, state: State) -> bool:
         """Return whether a stored version is there, byte for byte."""
-        try:
-            with self.open(state) as file:
-                return hashlib.file_digest(file, "sha256").hexdigest() == state.sha256  # type: ignore[arg-type]
-        except OSError:
-            return False
+        stored = read_state(str(self._content(state)))
+        return stored is not None and stored.kind == "file" and stored.sha256 == state.sha256
+
+    def _content(self, state: State) -> Path:
+        return self.record.dir / "changes" / CONTENTS / state.sha256
 
 
 def read_reviews(run: Run, fold_ids: Sequence[str] = ()) -> list[Review]:

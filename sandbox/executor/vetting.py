@@ -1,5 +1,6 @@
 """Decides which of a fold's changes may be brought back. It only reads, and follows no link on the host."""
 
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from posixpath import dirname
 
 from sandbox.executor.review import Review
 from sandbox.executor.triggers import trigger
+from sandbox.plan.cuts import cache_folder
 from sandbox.plan.paths import is_within, join, lineage, nearest
 from sandbox.runtime.changes import Change, State, read_state
 
@@ -42,6 +44,7 @@ class _Vetter:
         plan = review.plan
         self._withheld = {absence.host_path: f"hidden ({absence.rule})" for absence in plan.absent}
         self._answers = {answer.host_path: f"an answer ({answer.rule})" for answer in plan.answers}
+        self._cache = os.path.realpath(cache_folder())
         self._real_folders = {"/": True}
         self._vetting = Vetting()
 
@@ -65,6 +68,8 @@ class _Vetter:
             return "it was changed through two entries"
         if change.guest_path in self._review.plan.generated:
             return "the policy generates it"
+        if is_within(change.host_path, self._cache):
+            return "its source is remote, and this is only the cached copy"
         if withheld := self._why_withheld(change.host_path, self._top(change)):
             return f"it is {withheld}"
         after = change.after
@@ -120,15 +125,25 @@ class _Vetter:
     def _check_links_and_triggers(self) -> None:
         vetting = self._vetting
         arriving = [change for change in vetting.pending if change.after and change.after != _FOLDER]
-        aliases: dict[str, str] = {}
+        links = list(self._links_above_entries())
         for top in dict.fromkeys(map(self._top, arriving)):
             for link in self._links_in(top):
                 self._check_link(link, top)
-                if (reason := trigger(link)) and (end := self._resolve(link)[-1]):
-                    aliases[end] = f"{reason}, through the link {self._review.name(link)}"
+                links.append(link)
+        aliases = {
+            self._resolve(link)[-1]: f"{reason}, through the link {self._review.name(link)}"
+            for link in links
+            if (reason := trigger(link))
+        }
         for path in (change.host_path for change in arriving):
-            if reason := trigger(path) or aliases.get(nearest(path, aliases) or ""):
+            if reason := trigger(path) or next((aliases[above] for above in lineage(path) if above in aliases), None):
                 vetting.triggers[path] = reason
+
+    def _links_above_entries(self) -> Iterator[str]:
+        """Yield the links that most often make a script a hook, which need not lie in any entry."""
+        for folder in (self._review.plan.project, join(self._review.plan.project, ".git/hooks")):
+            with contextlib.suppress(OSError):
+                yield from filter(os.path.islink, (join(folder, name) for name in os.listdir(folder)))
 
     def _links_in(self, top: str) -> Iterator[str]:
         """Yield the links that an entry will hold. A new link can change where an old one leads."""

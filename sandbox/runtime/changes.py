@@ -10,8 +10,9 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sandbox.evidence.codec import to_json
 from sandbox.plan.model import OUTPUT, Entry, Plan
@@ -92,7 +93,7 @@ def read_state(host_path: str) -> State | None:
     if look is None or not stat.S_ISREG(look.mode):
         return look and _state(look)
     with _open(host_path) as file:
-        return replace(_state(look), sha256=hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[arg-type]
+        return replace(_state(look), sha256=hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def snapshot(plan: Plan, root: Root) -> Snapshot:
@@ -152,7 +153,7 @@ def _state(look: _Look) -> State:
     return State(kind="folder" if stat.S_ISDIR(look.mode) else "special")
 
 
-def _open(path: str) -> BinaryIO:
+def _open(path: str) -> BufferedReader:
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 

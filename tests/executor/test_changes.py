@@ -15,7 +15,9 @@ from hypothesis import strategies as st
 from sandbox import Sandbox, SandboxError, UsageError
 from sandbox.cli import apply as apply_module
 from sandbox.cli import diff as diff_module
+from sandbox.executor.hunks import unified_diff
 from sandbox.executor.triggers import trigger
+from sandbox.runtime.overlays import MIN_OVERLAID_BYTES
 from sandbox.store.runs import open_run
 from sandbox.store.seals import write_seal
 from tests.support import cli, cli_command, write_tree
@@ -113,6 +115,47 @@ def test_a_diff_of_text_is_a_patch(tree):
     subprocess.run(["git", "apply"], input=diff(), text=True, cwd=copy, check=True)
     assert apply().exit_code == 0
     assert contents(copy) == contents(tree)
+
+
+LINES = st.lists(st.sampled_from(["a\n", "b\n", "c\n", "\n"]), max_size=30)
+
+
+@given(LINES, LINES)
+def test_hunks_turn_one_text_into_the_other(old, new):
+    patched, position = [], 0
+    for line in unified_diff(old, new):
+        if line.startswith("@@"):
+            start, length = map(int, line.split()[1][1:].split(","))
+            patched += old[position : start - bool(length)]
+            position = start - bool(length)
+            continue
+        assert line[0] == "+" or line[1:] == old[position]
+        patched += [] if line[0] == "-" else [line[1:]]
+        position += line[0] != "+"
+    assert patched + old[position:] == new
+
+
+def test_a_diff_that_would_take_difflib_minutes_is_still_right():
+    old = [f"{n}\n" for n in range(30_000)]
+    new = [line if n % 2 else "x" + line for n, line in enumerate(old)]
+    assert [line[1:] for line in unified_diff(old, new) if line[0] in " +"] == new
+
+
+def test_in_a_large_entry_the_users_own_edits_are_no_changes(tree):
+    """For an ordinary user this is an overlay, through which those edits show."""
+    with (tree / "large").open("wb") as file:
+        file.truncate(MIN_OVERLAID_BYTES)
+    with Sandbox(write=".", hide="keys/*.key") as box:
+        box.run("echo three >> a.txt; mv src/deep src/moved")
+        write_tree(tree, {"ours": "new", "src/b.py": "b = 2\n"})
+        (tree / "keys/x").unlink()
+    assert [line.split()[1] for line in diff("--stat").splitlines()[:-1]] == [
+        "a.txt",
+        "src/deep/c.py",
+        "src/moved/c.py",
+    ]
+    assert apply().exit_code == 0
+    (tree / "large").unlink()
 
 
 PATHS = st.sampled_from(["a.txt", "n", "src", "src/b.py", "src/deep", "src/deep/c.py", "n/m", "a.txt/in"])
@@ -248,6 +291,13 @@ def test_with_no_terminal_a_trigger_needs_yes(tree):
     assert not (tree / "conftest.py").exists()
     assert apply("--yes").exit_code == 0
     assert (tree / "conftest.py").exists()
+
+
+def test_a_script_that_a_hook_links_to_is_a_trigger(tree):
+    (tree / ".git/hooks").mkdir(parents=True)
+    (tree / ".git/hooks/pre-commit").symlink_to("../../src/b.py")
+    change("echo > src/b.py; echo > src/other", write="src")
+    assert [each["path"] for each in json.loads(apply("--json").stdout)["careful"]] == ["src/b.py"]
 
 
 def test_a_terminal_is_asked(tree):

@@ -5,13 +5,16 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import psutil
 import pytest
 
 from sandbox.executor.logs import KEPT_BYTES
 from sandbox.store.runs import open_run
-from tests.support import cli, cli_command
+from tests.support import cli, cli_command, require_program
 
 pytestmark = pytest.mark.usefixtures("project")
 EXEC = shlex.join(cli_command("exec"))
@@ -67,6 +70,16 @@ def test_a_fold_lacks_its_answer_and_the_try_is_reported():
     assert json.loads(cli("audit", "--json").stdout)["folds"][0]["verdict"] == "attempted"
 
 
+def test_only_an_allowed_host_is_reached(project):
+    require_program("curl")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project)) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        host = f"localhost:{server.server_port}"
+        fetch = "--", "curl", "-s", f"http://{host}/notes/guide.md"
+        assert cli("exec", *fetch).returncode == 7
+        assert cli("exec", "--allow-host", host, *fetch).stdout == "Read the examples.\n"
+
+
 def test_a_secret_is_passed_in_and_stored_nowhere():
     secret = "dummy-secret-0123456789"
     script = "echo ${#KEY} $KEY; echo $KEY > output/key; echo $KEY > notes/key; touch notes/$KEY; /bin/echo $KEY >&2"
@@ -89,6 +102,7 @@ def test_a_secret_is_passed_in_and_stored_nowhere():
         ("", 125, "Missing argument"),
         ("--read missing -- true", 125, "does not exist"),
         ("--memory lots -- true", 125, "not a size"),
+        ("--fold a --fold b -- true", 125, "one fold"),
         ("--policy sandbox.yaml -- true", 125, "has 2 folds"),
     ],
 )
@@ -153,6 +167,10 @@ def test_closed_streams_and_a_full_disk():
 def test_the_command_holds_no_file_of_ours(project):
     shell(f"{EXEC} -- readlink /proc/self/fd/0 /proc/self/fd/1 < sandbox.yaml > links")
     assert [line[:5] for line in (project / "links").read_text().split()] == ["pipe:", "pipe:"]
+
+
+def test_no_input_is_dev_null_and_not_an_empty_pipe():
+    assert shell(f"{EXEC} -- sh -c 'cat && test -c /dev/stdin' < /dev/null").returncode == 0
 
 
 def test_all_output_is_passed_on_and_its_start_is_kept():

@@ -69,7 +69,7 @@ def samples(tmp_path_factory):
         "gold/2.txt": "Birches come first to burnt ground.\n",
     }
     project = write_tree(tmp_path_factory.mktemp("inspect"), files)
-    command = "eval task.py --model mockllm/model --log-format json --display plain".split()
+    command = ["eval", "task.py", "--model", "mockllm/model", "--log-format", "json", "--display", "plain"]
     env = {name: value for name, value in os.environ.items() if name.startswith(("XDG_", "PATH", "TMPDIR"))}
     env["HOME"] = str(tmp_path_factory.mktemp("home"))
     done = subprocess.run(
