@@ -55,6 +55,7 @@ class Catalogue:
         self.unreadable: dict[str, NotScanned] = {}
         """By host path, the answers that nothing could be compared with."""
         self.answers = [*self._file_answers(holdings), *self._record_answers(holdings)]
+        self._answered = Counter(map(self.group_of, {answer.items[0] for answer in self.answers if answer.items}))
         self.items_by_path = {answer.host_path: answer.items for answer in self.answers if answer.record is None}
         self.by_digest: dict[str, list[int]] = defaultdict(list)
         for number, answer in enumerate(self.answers):
@@ -88,6 +89,11 @@ class Catalogue:
     def group_of(self, item: str) -> str:
         """Return one name for all the items that are held out together."""
         return self._groups.get(item, item)
+
+    def has_exemplars(self, number: int) -> bool:
+        """Say whether two or more items with answers are kept while this answer is held out."""
+        group = self.answers[number].group
+        return group is not None and self._answered.total() - self._answered[group] >= 2
 
     def key(self) -> str:
         """Return a text that changes with anything that could change what a scan of some content finds."""

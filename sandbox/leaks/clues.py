@@ -13,7 +13,7 @@ from typing import Literal
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.contents import Contents
 from sandbox.leaks.needles import NameSearch
-from sandbox.leaks.sightings import Mention, Sighting, Sightings
+from sandbox.leaks.sightings import Broken, Mention, Sighting, Sightings
 from sandbox.plan.model import WORKSPACE, Bind, Content, Entry, Link, Node, Plan
 from sandbox.plan.paths import join, nearest, rebase, shorten
 from sandbox.plan.planner import Planner
@@ -21,6 +21,7 @@ from sandbox.policy.ids import loose_id
 from sandbox.policy.records import RecordFile
 
 OriginKind = Literal["file", "name", "tool", "record", "generated", "setting"]
+Seen = Sighting | Mention | Broken | str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,7 +41,7 @@ class Clue:
     """What was seen there. A text is the reason why some of it was not scanned."""
 
     origin: Origin
-    seen: Sighting | Mention | str
+    seen: Seen
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +91,7 @@ class Clues:
         yield from (clue for clue in self._settings(plan) if not held.isdisjoint(self._items_of(clue)))
 
     def _items_of(self, clue: Clue) -> Iterable[str | None]:
-        if isinstance(clue.seen, str):
+        if isinstance(clue.seen, str | Broken):
             return [None]
         if isinstance(clue.seen, Sighting):
             return self._catalogue.answers[clue.seen.answer].items or [None]
@@ -202,5 +203,5 @@ def _origin(kind: OriginKind, guest_path: str, host_path: str | None, entry: Ent
 
 
 def _clues(origin: Origin, sightings: Sightings) -> Iterator[Clue]:
-    everything: tuple[Sighting | Mention | str, ...] = (*sightings.answers, *sightings.mentions, *sightings.unread)
+    everything: tuple[Seen, ...] = (*sightings.answers, *sightings.mentions, *sightings.unread, *sightings.broken)
     return (Clue(origin, seen) for seen in everything)

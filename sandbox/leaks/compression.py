@@ -5,6 +5,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from functools import partial
 
 Chunks = Iterator[bytes]
@@ -13,6 +14,7 @@ Expansion = Generator[bytes, None, bytes]
 
 CHUNK_BYTES = 1 << 17
 _DICTIONARY_BYTES = 128 << 20
+_OPENING_BYTES = 128
 _ZSTD_FEED_BYTES = 512  # zstandard takes no limit on its output, and this much yields at most 16 MiB
 
 _SIGNATURES = {
@@ -26,6 +28,8 @@ _ONLY_AT_START = {
     "lzma": re.compile(rb"\x5d\x00\x00...{6}(?:\xff\xff|\x00\x00)\x00", re.DOTALL),
 }
 _PDF_STREAM = re.compile(rb"stream\r?\n(?=[\x48\x58\x68\x78])")
+_ZLIB_HEADER = re.compile(rb"\x78(?<!IDAT\x78)[\x01\x5e\x9c\xda]")  # but not a PNG's pixels
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
 _ZIP_MEMBER = re.compile(rb"PK\x03\x04.\x00..\x08\x00.{16}(..)(..)", re.DOTALL)
 
 
@@ -33,12 +37,29 @@ class UnreadableError(Exception):
     """Some content cannot be read to its end. The message says why, for the list of what was not scanned."""
 
 
+class BrokenError(UnreadableError):
+    """The content itself stops short, or only starts like its format, so no tool could read more of it than we did."""
+
+
 def compression_of(head: bytes) -> str | None:
     """Name the compression of a stream that starts so."""
     for name, signature in (*_SIGNATURES.items(), *_ONLY_AT_START.items()):
         if signature.match(head):
             return name
-    return "zlib" if _is_zlib(head) else None
+    return "zlib" if _is_zlib(head) else "deflate" if _is_deflated_text(head[:4096]) else None
+
+
+def _is_deflated_text(head: bytes) -> bool:
+    """Bare deflate has no signature, so it is known only by what it yields."""
+    if head.isascii() or "\ufffd" not in head.decode(errors="replace")[:-3]:
+        return False
+    inflater = zlib.decompressobj(-15)
+    try:
+        text = inflater.decompress(head, CHUNK_BYTES)
+    except zlib.error:
+        return False
+    is_all_used = not inflater.unused_data if inflater.eof else len(head) == 4096
+    return is_all_used and len(text) >= 16 and not _CONTROL.search(text) and b"\xff" not in text
 
 
 def _is_zlib(head: bytes) -> bool:
@@ -60,6 +81,16 @@ def embedded_streams(block: bytes) -> Iterator[tuple[int, str]]:
     yield from ((match.end(), "zlib") for match in _PDF_STREAM.finditer(block))
     for match in _ZIP_MEMBER.finditer(block):
         yield match.end() + sum(int.from_bytes(size, "little") for size in match.groups()), "deflate"
+    # Two bytes occur by chance, so such a stream has to prove itself by its checksum.
+    view = memoryview(block)
+    yield from ((match.start(), "zlib") for match in _ZLIB_HEADER.finditer(block) if _ends(view[match.start() :]))
+
+
+def _ends(stream: memoryview) -> bool:
+    inflater = zlib.decompressobj()
+    with suppress(zlib.error):
+        inflater.decompress(stream[:CHUNK_BYTES], 8 * CHUNK_BYTES)
+    return inflater.eof
 
 
 def expand_all(name: str, chunks: Chunks) -> Chunks:
@@ -89,19 +120,31 @@ def expand(name: str, chunks: Chunks) -> Expansion:
     """Expand one stream, or raise UnreadableError after yielding all that could be read."""
     try:
         return (yield from _EXPANDERS[name](chunks))
-    except (zlib.error, lzma.LZMAError, OSError, EOFError) as error:
+    except EOFError as error:
+        raise BrokenError(f"damaged {name} data: {error}") from error
+    except (zlib.error, lzma.LZMAError, OSError) as error:
         raise UnreadableError(f"damaged {name} data: {error}") from error
 
 
 def _inflate(window_bits: int, chunks: Chunks) -> Expansion:
     inflater = zlib.decompressobj(window_bits)
-    for chunk in chunks:
+    for number, chunk in enumerate(chunks):
+        if not number:
+            _check_opening(window_bits, chunk)
         while not inflater.eof and (expanded := inflater.decompress(chunk, CHUNK_BYTES)):
             yield expanded
             chunk = inflater.unconsumed_tail
         if inflater.eof:
             return inflater.unused_data
     raise EOFError("it is cut short")
+
+
+def _check_opening(window_bits: int, chunk: bytes) -> None:
+    try:
+        zlib.decompressobj(window_bits).decompress(chunk[:_OPENING_BYTES])
+    except zlib.error as error:
+        if "check" not in str(error):  # gunzip prints a stream whose checksum alone is wrong
+            raise EOFError("it breaks off at its start") from error
 
 
 def _drain(make: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor], chunks: Chunks) -> Expansion:

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import IO, Any, cast
 
-from sandbox.leaks.compression import CHUNK_BYTES, Chunks, UnreadableError, compression_of
+from sandbox.leaks.compression import CHUNK_BYTES, BrokenError, Chunks, UnreadableError, compression_of
 from sandbox.leaks.git_packs import pack_objects
 from sandbox.leaks.python_objects import compiled_constants, is_compiled, pickled_values
 
@@ -23,6 +23,8 @@ Opener = Callable[[IO[bytes]], Iterator[Member]]
 _MAX_LOADED_BYTES = 64 << 20
 _ZIP_TAIL_BYTES = 1 << 17  # a zip whose closing record lies further from its end does not open
 _GIT_LOOSE_HEADER = re.compile(rb"(?:blob|tree|commit|tag) \d+\0")
+_BROKEN = ("File is not a zip file", "unexpected end of data", "file is not a database")
+"""What zipfile, tarfile and sqlite3 say when there is no more to be had. Any other error may be their own limit."""
 _CLOSED_FORMATS = {
     b"7z\xbc\xaf\x27\x1c": "7-Zip",
     b"Rar!\x1a\x07": "RAR",
@@ -137,7 +139,7 @@ def _tar_members(file: IO[bytes]) -> Iterator[Member]:
     names = []
     with _damage("tar archive"), tarfile.open(fileobj=file, mode="r|") as archive:
         while member := archive.next():
-            names.append(f"{member.name} {member.linkname}")
+            names.append(" ".join((member.name, member.linkname, member.pax_headers.get("comment", ""))))
             if member.isreg():
                 yield f"tar member {member.name}", content(member)
             archive.members.clear()  # type: ignore[attr-defined] # or it keeps every header
@@ -207,4 +209,5 @@ def _damage(what: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise  # the host's fault, such as a full /tmp, which must not be cached as the content's
-        raise UnreadableError(f"unreadable {what}: {error}") from error
+        kind = BrokenError if str(error) in _BROKEN else UnreadableError
+        raise kind(f"unreadable {what}: {error}") from error

@@ -1,10 +1,12 @@
-"""Data that is written as text: base64, base32, base85, uuencoding and hex."""
+"""Data that is written as text: base64, base32, base85, uuencoding, hex and literals of bytes."""
 
 import base64
 import binascii
+import codecs
 import itertools
 import re
 import string
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
@@ -20,16 +22,22 @@ from sandbox.leaks.words import Words
 _BASE64_ALPHABET = (string.ascii_letters + string.digits + "+/_-").encode()
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_ALPHABET))
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+# Early releases of Python 3.11 mismatch a possessive group that holds a look-around, so these have none.
 _WRAPPED_RUN = re.compile(
-    rb"[\w+/-]+(?:[ \t\"',\\]{0,4}[\r\n]{1,2}[ \t#>*]{0,40}(?:b?[\"'])?[\w+/-]++(?![^\r\n\"'=<]))*+"
+    rb"[\w+/-]+(?:(?:[ \t\"',\\]{0,4}[\r\n]{1,2}[ \t#>*]{0,40}(?:b?[\"'])?|(?<=[\w+/-]{40})[\"'][ ,+]{1,3}[\"'])"
+    rb"[\w+/-]++(?![^\r\n\"'=<]))*"
 )
 _HEX = re.compile(rb"(?:0x)?([0-9a-fA-F]+)")
-_BASE32 = re.compile(rb"[A-Z2-7]{16,}")
+_BASE32 = re.compile(rb"[A-Z2-7]{16,}|[a-z2-7]{16,}")
 _HEX_DUMP = re.compile(rb"(?:^[0-9a-f]{6,8}:? +(?:[0-9a-f]{2,4} {1,2}){0,15}[0-9a-f]{2,4}\b.*\n?){2,}+", re.MULTILINE)
 _HEX_DUMP_LINE = re.compile(rb"^\w+(?:: ((?:\w{2,4} )+)| +((?:\w\w {0,2}){1,16}))", re.MULTILINE)
 _HEX_LIST = re.compile(rb"\b(?:(?:0x)?[0-9a-fA-F]{2}\b[\s,:]{0,12}){8,}+")
-_UNSPACED_RUN = re.compile(rb"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]++(?![^\r\n]))*+")
+_UNSPACED_RUN = re.compile(rb"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]++(?![^\r\n]))*")
 _UUENCODED = re.compile(rb"begin [0-7]{3} .*\n((?:[!-M][ -`]+\r?\n)++)")
+_GIT_BINARY_PATCH = re.compile(rb"\n(?:literal|delta) \d+\n((?:[A-Za-z][!-~]{5,65}\n)+)")
+_BYTES_LITERAL = re.compile(rb"b(?:'((?:[^'\\\n]|\\.){32,})'|\"((?:[^\"\\\n]|\\.){32,})\")")
+_DECIMAL_LIST = re.compile(rb"\[\s*((?:\d{1,3},\s*){15,}\d{1,3})")
+_BITS = re.compile(rb"\b(?:[01]{8}\s+){11,}[01]{8}\b")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _READABLE_STRETCH = re.compile(rb"[\t-\r -~]{24}")
 
@@ -66,9 +74,9 @@ _Attempt = tuple[int, str, bytes, bool]
 
 def payloads(words: Words) -> Iterator[Payload]:
     """Decode the runs in a text, keeping whatever looks like text or like a file."""
-    found = [_dumps(words), _runs(words)]
+    found = [_dumps(words), _bits(words), _runs(words), _literals(words.text)]
     if b"&" in words.text and b"@" in words.text:  # any long run of these has both, and few tables do
-        found += [_base85(words.text), _uuencoded(words.text)]
+        found += [_base85(words.text), _uuencoded(words.text), _git_patches(words.text)]
     for offset, encoding, data, aligned in itertools.chain(*found):
         if _is_text(data):
             yield Payload(offset, encoding, data, is_text=True)
@@ -107,7 +115,7 @@ def _runs(words: Words) -> Iterator[_Attempt]:
             yield from _unhex(start, digits[1])
             continue
         if _BASE32.fullmatch(run):
-            yield start, "base32", base64.b32decode(run + b"A" * (-len(run) % 8)).rstrip(b"\0"), True
+            yield start, "base32", base64.b32decode(run.upper() + b"A" * (-len(run) % 8)).rstrip(b"\0"), True
         for skip in range(4):
             usable = run[skip : len(run) - ((len(run) - skip) % 4 == 1)]
             yield start, "base64", binascii.a2b_base64(usable + b"=="), skip == 0
@@ -134,6 +142,29 @@ def _uuencoded(text: bytes) -> Iterator[_Attempt]:
     for match in _UUENCODED.finditer(text):
         with suppress(binascii.Error):
             yield match.start(), "uuencoding", b"".join(map(binascii.a2b_uu, match[1].splitlines())), True
+
+
+def _git_patches(text: bytes) -> Iterator[_Attempt]:
+    for match in _GIT_BINARY_PATCH.finditer(text):
+        with suppress(ValueError):
+            digits = b"".join(line[1:] for line in match[1].splitlines())  # each line opens with its length
+            yield match.start(), "git binary patch", base64.b85decode(digits), True
+
+
+def _literals(text: bytes) -> Iterator[_Attempt]:
+    """Decode bytes as programs print them: a literal with escapes, or a list such as `[31, 139]`."""
+    for match in _BYTES_LITERAL.finditer(text) if b"\\" in text and b"\\x" in text else ():
+        with warnings.catch_warnings(action="ignore"):
+            data = codecs.decode(match[1] or match[2], "unicode_escape", "replace").encode("latin-1", "replace")
+        yield match.start(), "bytes literal", data, False
+    for match in _DECIMAL_LIST.finditer(text) if b"[" in text else ():
+        if max(numbers := [int(number) for number in match[1].split(b",")]) < 256:
+            yield match.start(), "list of bytes", bytes(numbers), False
+
+
+def _bits(words: Words) -> Iterator[_Attempt]:
+    for match in _BITS.finditer(words.text) if _eight_in_a_row(words.lengths == 8) else ():
+        yield match.start(), "binary digits", bytes(int(byte, 2) for byte in match[0].split()), False
 
 
 def _suspects(words: Words) -> list[int]:
@@ -170,7 +201,9 @@ def _dumps(words: Words) -> Iterator[_Attempt]:
         return
     for dump in _HEX_DUMP.finditer(words.text):
         digits = b"".join(grouped or single for grouped, single in _HEX_DUMP_LINE.findall(dump[0]))
-        yield from _unhex(dump.start(), digits.replace(b" ", b""))
+        digits = digits.replace(b" ", b"")
+        yield from _unhex(dump.start(), digits)
+        yield from _unhex(dump.start(), re.sub(rb"(..)(..)", rb"\2\1", digits))  # `hexdump` swaps each pair
     for listed in _HEX_LIST.finditer(words.text):
         yield from _unhex(listed.start(), listed[0].replace(b"0x", b"").translate(None, b" \t\r\n\f\v,:"))
 

@@ -6,7 +6,8 @@ A reading keeps the block's line numbers, so a line end that it uncovers is give
 import binascii
 import html
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
@@ -21,6 +22,8 @@ _LINE_TAG = re.compile(rb"<(?:/tr|/p|/w:p|/row|br ?/?)>")
 _TAG = re.compile(rb"</?[a-zA-Z][\w:.-]*(?: [^<>\n]{0,500})?/?>")
 _PERCENT = re.compile(rb"%[0-9a-fA-F]{2}")
 _QUOTED_PRINTABLE = re.compile(rb"=(?:3D|[C-F][0-9A-F]=[89AB][0-9A-F])")
+_TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;?]{0,40}[a-zA-Z]")
+_INVISIBLE = re.compile("\u00ad|\u200b|\u200c|\u200d|\u2060".encode())
 _SPACED_BY_ZEROS = re.compile(rb"\0[ -~]\0{1,3}[ -~]\0{1,3}[ -~]\0{1,3}[ -~]\0")
 
 
@@ -59,13 +62,39 @@ def _undo_quoted_printable(block: bytes) -> bytes:
     return binascii.a2b_qp(block) if b"=" in block and _QUOTED_PRINTABLE.search(block) else block
 
 
-ESCAPES: tuple[tuple[str, Callable[[bytes], bytes]], ...] = (
-    ("backslash escapes", undo_backslashes),
-    ("quoted-printable", _undo_quoted_printable),
-    ("HTML or XML", undo_markup),
-    ("URL escapes", _undo_percents),
+def _undo_terminal_codes(block: bytes) -> bytes:
+    return _TERMINAL_CODE.sub(b"", block) if b"\x1b" in block else block
+
+
+def _drop_invisible(block: bytes) -> bytes:
+    return block if block.isascii() else _INVISIBLE.sub(b"", block)
+
+
+class Escape(NamedTuple):
+    """One way of escaping, and what it opens with."""
+
+    name: str
+    mark: bytes
+    undo: Callable[[bytes], bytes]
+
+
+ESCAPES = (
+    Escape("backslash escapes", b"\\", undo_backslashes),
+    Escape("quoted-printable", b"=3D", _undo_quoted_printable),
+    Escape("HTML or XML", b"&", undo_markup),
+    Escape("URL escapes", b"%", _undo_percents),
+    Escape("terminal codes", b"\x1b", _undo_terminal_codes),
+    Escape("invisible characters", b"\xe2\x80", _drop_invisible),
 )
 """In the order in which they usually wrap one another, outermost first."""
+
+
+def unescaped(block: bytes, first: int) -> Iterator[tuple[str, bytes, int]]:
+    """Undo each escape from the `first` on. Yield its name, the result, and the first escape worth trying on that."""
+    for number, (name, _, undo) in enumerate(ESCAPES[first:], first):
+        if (plain := undo(block)) != block:
+            uncovered = (at for at in range(number) if plain.count(ESCAPES[at].mark) > block.count(ESCAPES[at].mark))
+            yield name, plain, next(uncovered, number)
 
 
 def narrowed(block: bytes) -> bytes | None:

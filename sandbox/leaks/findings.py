@@ -9,14 +9,15 @@ from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.clues import Clue, Origin
 from sandbox.leaks.model import FoldLeaks, Kind, Leak, NotScanned
 from sandbox.leaks.needles import find_needle
-from sandbox.leaks.sightings import Mention, Sighting
+from sandbox.leaks.sightings import Broken, Mention, Sighting
 from sandbox.plan.model import WORKSPACE, Plan
 from sandbox.plan.paths import join, nearest, shorten
 from sandbox.plan.planner import Planner
 from sandbox.policy.templates import expand, scopes
 
-_WARNINGS = ("token_case", "token_common", "answer_path")
+_WARNINGS = ("token_case", "token_common", "answer_path", "damaged")
 _NEAR_COPY_SHARE = 0.8
+_FIRST_VOLUME = re.compile(r"(?:aa|0[01]|part[-_.]?[01])$")
 
 
 class FoldJudge:
@@ -51,6 +52,11 @@ class FoldJudge:
                 continue
             if isinstance(seen, str):
                 unread.append(NotScanned(path=origin.path, reason=seen))
+            elif isinstance(seen, Broken) and _FIRST_VOLUME.search(origin.path):
+                unread.append(NotScanned(path=origin.path, reason="it seems to be the first part of a split archive"))
+            elif isinstance(seen, Broken):
+                matched = f"not scanned past the damage ({seen.reason})"
+                leaks.setdefault((origin.path, Broken), self._leak("damaged", origin, "", matched, None, None))
             elif leak := self._answer(origin, seen) if isinstance(seen, Sighting) else self._mention(origin, seen):
                 leaks.setdefault((leak.path, origin.record, leak.matched), leak)
         ordered = sorted(leaks.values(), key=lambda leak: leak.path)

@@ -2,7 +2,7 @@
 
 Groups do not overlap, so the items that a fold keeps are those outside one group, and whether a
 phrase tells can be settled once. One that no kept item has is an answer's own. One that a single
-kept item has is weak: it counts only when most of the answer is there. The rest is boilerplate.
+kept item has is weak: it counts only when much of the answer is there. The rest is boilerplate.
 """
 
 import io
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import Catalogue
-from sandbox.leaks.phrases import LONG_WORDS, PHRASE, Form, form_of, forms_of, has_other_scripts
+from sandbox.leaks.phrases import LONG_WORDS, PHRASE, SHORTEST_LETTERS, Form, form_of, forms_of, has_other_scripts
 from sandbox.leaks.words import Hashes, Indices, Sieve, Words, split_words
 
 MAX_PHRASES = 2_500_000
@@ -30,6 +30,16 @@ class PhraseIndex:
         self.answer_of_form = owners
         self.any_script = any(form.any_script for form in forms)
         self.gap_words = np.array([form.gap_words for form in forms], np.intp)
+        self.reach_words = np.array([form.reach_words for form in forms], np.intp)
+        self.is_outline = np.array([form.is_outline for form in forms], np.bool_)
+        self.is_borrowable = np.array(
+            [
+                bool(form.reach_words) and not form.phrases["weak"].any() and catalogue.has_exemplars(owner)
+                for owner, form in zip(owners, forms, strict=True)
+            ],
+            np.bool_,
+        )
+        """Whether a form's weak phrases are text that one kept item has and others lack, and so no boilerplate."""
         row_lengths = sum((form.row_lengths for form in forms if form.row_lengths), Counter())
         self._row_lengths = [length for length, _ in row_lengths.most_common(_ROW_LENGTHS_TRIED)]
         self._short_lengths = {form.short_length for form in forms} - {0}
@@ -107,7 +117,8 @@ def _read_forms(catalogue: Catalogue) -> tuple[list[int], list[Form]]:
 
 
 def _stated_hashes(values: Sequence[str]) -> Hashes:
-    forms = [form_of(io.BytesIO(value.encode(errors="replace")), MAX_PHRASES) for value in values if len(value) >= 12]
+    texts = [value.encode(errors="replace") for value in values if len(value) >= SHORTEST_LETTERS]
+    forms = [form_of(io.BytesIO(text), MAX_PHRASES, outline=outline) for text in texts for outline in (False, True)]
     return np.concatenate([np.empty(0, np.uint64), *(form.phrases["hash"] for form in forms)])
 
 

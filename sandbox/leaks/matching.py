@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -10,17 +11,20 @@ from numpy.typing import NDArray
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.index import NeedleIndex, PhraseIndex
 from sandbox.leaks.needles import find_needle
-from sandbox.leaks.phrases import SHORTEST_LETTERS
+from sandbox.leaks.phrases import SHORTEST_LETTERS, may_be_code
 from sandbox.leaks.reading import Passage, Reader
-from sandbox.leaks.sightings import Mention, Sighting, Sightings
+from sandbox.leaks.sightings import Broken, Mention, Sighting, Sightings
 from sandbox.leaks.words import Indices
 
 EXCERPT_LETTERS = 80
 """This much of an answer's own text, close together, is an excerpt: about 16 words, or three lines of code."""
+MUCH = 0.3
+"""The share of an answer that must match when one kept item has that text too, and the others lack it."""
 MOST = 0.6
-"""The share of an answer that must match when a kept item has that text too."""
+"""The same when the text may be boilerplate: no other item is kept, or a program wrote the answer."""
 ALL_OF_A_SHORT_ONE = 0.9
 """The share of its own text that must match when an answer has too little for an excerpt."""
+_SCATTERED_RUN_PHRASES = 3
 
 
 class Matcher:
@@ -40,14 +44,18 @@ class Matcher:
         tally = _Tally(self._phrases)
         mentions: dict[int, Mention] = {}
         copies: dict[int, Sighting] = {}
+        has_code = self._phrases.is_outline.any()
         for passage in reader.passages(file):
             tally.add(passage)
+            if has_code and may_be_code(passage.data):
+                tally.add(replace(passage, words=passage.words.outline()))
             self._find_needles(passage, mentions)
             if passage.is_whole and len(passage.data) in self._catalogue.copy_sizes:
                 for answer in self._catalogue.copies.get(hashlib.sha256(passage.data).hexdigest(), ()):
                     copies.setdefault(answer, Sighting(answer, " > ".join(passage.place.trail), is_exact=True))
         answers = tally.sightings() | copies
-        return Sightings(tuple(answers.values()), tuple(mentions.values()), tuple(reader.unread))
+        broken = tuple(map(Broken, reader.broken))
+        return Sightings(tuple(answers.values()), tuple(mentions.values()), tuple(reader.unread), broken)
 
     def _find_needles(self, passage: Passage, mentions: dict[int, Mention]) -> None:
         candidates = self._needles.find(passage.words)
@@ -82,18 +90,31 @@ class _Tally:
         new_form = np.diff(forms, prepend=-1) != 0
         clusters = np.cumsum(new_form | (steps > index.gap_words[forms])) - 1
         letters = index.weights[entries].astype(np.intp) + index.leads[entries] * (new_form | (steps > 1))
+        in_scattered = self._in_scattered(entries, letters, steps, new_form)
 
         # Repeating one phrase adds nothing.
         once = np.sort(np.unique(clusters * len(index.hashes) + entries, return_index=True)[1])
         places, entries, clusters, letters = places[once], entries[once], clusters[once], letters[once]
         own_letters = letters * index.is_own[entries]
-        in_excerpt = (np.bincount(clusters, own_letters) >= EXCERPT_LETTERS)[clusters]
+        in_excerpt = (np.bincount(clusters, own_letters) >= EXCERPT_LETTERS)[clusters] | in_scattered[once]
         in_stretch = (np.bincount(clusters, letters) >= EXCERPT_LETTERS)[clusters]
         in_whole = self._in_whole(entries)
 
         self._telling.update(np.unique(index.forms[entries[in_excerpt | in_whole]]).tolist())
-        if (counted := in_stretch | in_whole).any():
+        if (counted := in_excerpt | in_stretch | in_whole).any():
             self._count(passage, places[counted], entries[counted])
+
+    def _in_scattered(
+        self, entries: Indices, letters: Indices, steps: Indices, new_form: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        """Mark lines that are quoted one by one amid other text. That takes twice the letters, and longer runs."""
+        index = self._index
+        clusters = np.cumsum(new_form | (steps > index.reach_words[index.forms[entries]])) - 1
+        runs = np.cumsum(new_form | (steps > 1))
+        places = np.flatnonzero((np.bincount(runs)[runs] >= _SCATTERED_RUN_PHRASES) & index.is_own[entries])
+        places = places[np.unique(clusters[places] * len(index.hashes) + entries[places], return_index=True)[1]]
+        totals = np.bincount(clusters[places], letters[places], len(entries))
+        return totals[clusters] >= 2 * EXCERPT_LETTERS
 
     def _in_whole(self, entries: Indices) -> NDArray[np.bool_]:
         """Mark the matches of each form whose own text is nearly all here, however boilerplate spreads it out."""
@@ -104,7 +125,7 @@ class _Tally:
         np.maximum.at(leads, numbers, index.leads[own].astype(np.intp))
         letters = np.bincount(numbers, index.weights[own], len(forms)) + 2 * leads
         is_whole = (counts >= ALL_OF_A_SHORT_ONE * index.own_totals[forms]) & (letters >= SHORTEST_LETTERS - 1)
-        return np.isin(index.forms[entries], forms[is_whole])
+        return np.isin(index.forms[entries], forms[is_whole & ~index.is_outline[forms]])
 
     def _count(self, passage: Passage, places: Indices, entries: Indices) -> None:
         forms = self._index.forms[entries]
@@ -125,6 +146,8 @@ class _Tally:
         found: dict[int, Sighting] = {}
         for form, location in self._locations.items():
             answer, share = self._index.answer_of_form[form], self._counts[form] / int(self._index.totals[form])
-            if (form in self._telling or share >= MOST) and (answer not in found or share > found[answer].share):
+            is_shared = share >= (MUCH if self._index.is_borrowable[form] else MOST)
+            tells = form in self._telling or (is_shared and not self._index.is_outline[form])
+            if tells and (answer not in found or share > found[answer].share):
                 found[answer] = Sighting(answer, location, share, in_first_line=form not in self._past_first_line)
         return found

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["copy", "excerpt", "token", "token_case", "token_common", "answer_path"]
+Kind = Literal["copy", "excerpt", "token", "token_case", "token_common", "answer_path", "damaged"]
 """The first three are findings. The others only warn."""
 
 

@@ -3,6 +3,7 @@
 | answer | phrase | why |
 |---|---|---|
 | text | four words; twelve where those are tiny or all numbers | four survive a light edit |
+| code | the same, of its outline | that survives new variables and numbers together |
 | table | a whole row | the fold's inputs have most of each row, but not all |
 | narrow table | twelve words, matched without a break | one `id,label` row says nothing |
 | under four words | all of it | |
@@ -39,6 +40,7 @@ SHORTEST_LETTERS = 12
 """An answer with fewer letters and digits occurs by chance, so only a file equal to it is reported."""
 
 _TEXT_GAP_WORDS = 12
+_TEXT_REACH_WORDS = 96
 _WORD_LETTERS = 32
 _WIDEST_ROW_WORDS = 200
 _NEVER_SAMPLED = 512
@@ -58,6 +60,9 @@ class Form:
     phrases: Phrases = field(default_factory=lambda: np.empty(0, PHRASE))
     gap_words: int = 0
     """How far apart two matches may lie and still be one excerpt."""
+    reach_words: int = 0
+    """How far apart the pieces of a longer, scattered excerpt may lie."""
+    is_outline: bool = False
     row_lengths: Counter[int] = field(default_factory=Counter)
     short_length: int = 0
     """The number of words, if it has fewer than four."""
@@ -65,7 +70,7 @@ class Form:
 
 
 def forms_of(file: IO[bytes], name: str, given: Collection[str], room: int) -> Iterator[Form]:
-    """Yield the answer and, if it is small, its compiled and ROT13 forms and its core, unless that is `given`."""
+    """Yield the answer and, if it is small, its outline, its disguises and its core, unless that is `given`."""
     plain = form_of(file, room)
     file.seek(0)
     data = file.read(_SMALL_BYTES + 1)
@@ -75,15 +80,18 @@ def forms_of(file: IO[bytes], name: str, given: Collection[str], room: int) -> I
         if len(data) <= _CORE_BYTES and (core := _core(data.decode(errors="replace"), given)):
             yield form_of(io.BytesIO(core.encode(errors="replace")), room)
         if not plain.row_lengths and data.count(b" ") >= LONG_WORDS:
-            rotated = form_of(io.BytesIO(data.translate(_ROT13)), room)
-            rotated.phrases = rotated.phrases[~np.isin(rotated.phrases["hash"], plain.phrases["hash"])]
-            yield rotated
+            for disguise in (data.translate(_ROT13), data[::-1]):
+                form = form_of(io.BytesIO(disguise), room)
+                form.phrases = form.phrases[~np.isin(form.phrases["hash"], plain.phrases["hash"])]
+                yield form
+        if plain.reach_words and may_be_code(data):
+            yield form_of(io.BytesIO(data), room, outline=True)
     yield plain
 
 
-def form_of(file: IO[bytes], room: int) -> Form:
+def form_of(file: IO[bytes], room: int, *, outline: bool = False) -> Form:
     """Read a file's phrases. Past `room` of them, keep its opening and an even sample of the rest."""
-    form, sample = Form(), _Sample(room)
+    form, sample = Form(is_outline=outline), _Sample(room)
     trail, shape, is_json, is_office = None, "text", False, False
     for passage in Reader(any_script=True, decode=False).passages(file):
         if passage.place.trail[-1:] in (("zip listing",), ("tar listing",), ("gzip header",)):
@@ -96,6 +104,7 @@ def form_of(file: IO[bytes], room: int) -> Form:
         # Text in JSON is known as it reads once parsed. A copy of the JSON itself is read that way too.
         data = undo_backslashes(passage.data) if is_json else undo_markup(passage.data) if is_office else passage.data
         words = passage.words if data == passage.data else split_words(data, any_script=True)
+        words = words.outline() if outline else words
         phrases = _phrases(words, shape, form, is_whole=passage.is_whole, has_header=is_first and not is_json)
         # Much of a binary file or an office document comes from the program that wrote it.
         phrases["weak"] = shape == "binary" or is_office
@@ -104,6 +113,11 @@ def form_of(file: IO[bytes], room: int) -> Form:
     form.phrases = sample.phrases()
     form.gap_words *= 1 if sample.rate == 1 else 4 * sample.rate
     return form
+
+
+def may_be_code(data: bytes) -> bool:
+    """Say whether a text is worth reading in outline too."""
+    return b"=" in data and b"\0" not in data
 
 
 def has_other_scripts(data: bytes) -> bool:
@@ -155,12 +169,14 @@ def _phrases(words: Words, shape: str, form: Form, *, is_whole: bool, has_header
         weights = np.minimum(letters[ends] - letters[firsts], 39)  # so that it takes three rows
         return _pack(words.sums[ends] - words.sums[firsts], words.shingles[ends - 4], weights, 0)
     form.gap_words = max(form.gap_words, 1 if shape == "narrow table" else _TEXT_GAP_WORDS)
+    form.reach_words = _TEXT_REACH_WORDS if shape == "text" else form.reach_words
     return _shingles(words, letters, narrow=shape == "narrow table")
 
 
 def _shingles(words: Words, letters: NDArray[np.intp], *, narrow: bool) -> Phrases:
     places = np.arange(len(words.shingles))
-    named = np.append(0, np.cumsum(np.frombuffer(words.text, np.uint8)[words.starts] > ord("9")))
+    is_named = np.frombuffer(words.text, np.uint8)[words.starts] > ord("9")
+    named = np.append(0, np.cumsum(is_named))
     is_long = narrow | (letters[places + 4] - letters[places] < 10) | (named[places + 4] == named[places])
     if len(words) < LONG_WORDS:
         is_long[:] = False
@@ -170,6 +186,8 @@ def _shingles(words: Words, letters: NDArray[np.intp], *, narrow: bool) -> Phras
     hashes[is_long] = words.long_shingles(places[is_long])
     last = places + np.where(is_long, LONG_WORDS, 4) - 1
     weights, before = letters[last + 1] - letters[last], letters[last] - letters[places]
+    # Among words, a digit is about twice as hard to match by chance as a letter.
+    weights = np.where(is_long | is_named[last], weights, 2 * weights)
     if narrow and len(words) >= LONG_WORDS:
         weights, before = np.minimum(weights, 2), np.minimum(before, 2 * LONG_WORDS)
     return _pack(hashes, words.shingles[places], weights, np.minimum(before // 2, 32))

@@ -14,6 +14,7 @@ from sandbox.leaks import containers, encodings, escapes
 from sandbox.leaks.blocks import blocks
 from sandbox.leaks.compression import (
     CHUNK_BYTES,
+    BrokenError,
     Chunks,
     UnreadableError,
     compression_of,
@@ -24,8 +25,10 @@ from sandbox.leaks.compression import (
 from sandbox.leaks.containers import ChunkFile, Opener, chunks_of
 from sandbox.leaks.words import Words, split_words
 
-MAX_DEPTH = 12
-"""Of archives and compression inside one another, and likewise of escapes and encodings."""
+MAX_DEPTH = 32
+"""Of archives and compression inside one another."""
+MAX_CODINGS = 16
+"""Of escapes and encodings inside one another."""
 MAX_MEMBERS = 1_000_000
 FREE_EXPANSION_BYTES = 512 << 20
 MAX_EXPANSION_RATIO = 100
@@ -76,7 +79,7 @@ class _BombError(UnreadableError):
 
 
 class Reader:
-    """Reads one file. Once its passages are exhausted, `unread` says what was left out and why."""
+    """Reads one file. Once its passages are exhausted, `unread` and `broken` say what was left out and why."""
 
     def __init__(self, *, any_script: bool, decode: bool = True) -> None:
         self._any_script = any_script
@@ -84,7 +87,11 @@ class Reader:
         self._bytes_left = 0
         self._members_left = MAX_MEMBERS
         self._recent: set[bytes] = set()
+        self._open_pieces = self._breaks = 0
         self.unread: list[str] = []
+        """What someone else might read, and we could not."""
+        self.broken: list[str] = []
+        """Damage that would stop any reader where it stopped us."""
 
     def passages(self, file: IO[bytes]) -> Iterator[Passage]:
         """Yield all that a seekable file holds."""
@@ -104,9 +111,15 @@ class Reader:
             raise
         except UnreadableError as error:
             self._note(trail, error)
-            if file.seekable():
-                file.seek(0)
-                yield from self._read_plain(file, trail)
+            yield from self._read_raw(file, trail)
+
+    def _read_raw(self, file: IO[bytes], trail: Trail) -> Iterator[Passage]:
+        """Go over a damaged file again, since plain text or a sound stream may follow the damage."""
+        if file.seekable():
+            file.seek(0)
+            yield from self._read_plain(file, trail)
+        else:
+            self._note(trail, "it is damaged, and too large to go over again")
 
     def _read_by_format(self, file: IO[bytes], head: bytes, trail: Trail) -> Iterator[Passage]:
         if opener := containers.archive_opener(head):
@@ -114,7 +127,10 @@ class Reader:
         elif compression := compression_of(head):
             if compression == "gzip" and head[3] & 8:
                 yield from self._readings(Place((*trail, "gzip header")), head[10:].partition(b"\0")[0])
+            breaks = self._breaks
             yield from self._read_nested(expand_all(compression, chunks_of(file)), (*trail, compression))
+            if self._breaks > breaks and self._decode:
+                yield from self._read_raw(file, trail)
         elif opener := containers.value_opener(head):
             with containers.seekable(file) as source:
                 yield from self._read_members(opener, source, trail)
@@ -168,11 +184,21 @@ class Reader:
 
     def _note(self, trail: Trail, reason: object) -> None:
         text = f"{' > '.join(trail)}: {reason}" if trail else str(reason)
-        if len(self.unread) < 5 and text not in self.unread:
-            self.unread.append(text)
+        self._breaks += isinstance(reason, BrokenError)
+        notes = self.broken if isinstance(reason, BrokenError) and not self._open_pieces else self.unread
+        if len(notes) < 5 and text not in notes:
+            notes.append(text)
+
+    def _read_piece(self, chunks: Chunks, trail: Trail) -> Iterator[Passage]:
+        """Read what we cut out of other content. If that stops short, the fault may be in our cut."""
+        self._open_pieces += 1
+        try:
+            yield from self._read_nested(chunks, trail)
+        finally:
+            self._open_pieces -= 1
 
     def _read_plain(self, file: IO[bytes], trail: Trail) -> Iterator[Passage]:
-        opened: set[int] = set()
+        opened = {0}  # a stream that starts the file has been tried already
         for offset, line, block, is_last in blocks(file):
             if not block.strip(b"\0"):
                 continue
@@ -183,17 +209,18 @@ class Reader:
                 for start, compression in embedded_streams(block):
                     if offset + start not in opened:
                         opened.add(offset + start)
-                        source = _peek(file, offset + start) if file.seekable() else iter([block[start:]])
-                        yield from self._read_embedded(compression, source, trail, offset + start)
+                        yield from self._read_embedded(compression, file, block[start:], trail, offset + start)
 
-    def _read_embedded(self, compression: str, source: Chunks, trail: Trail, offset: int) -> Iterator[Passage]:
-        expansion = expand(compression, source)
+    def _read_embedded(
+        self, compression: str, file: IO[bytes], in_block: bytes, trail: Trail, offset: int
+    ) -> Iterator[Passage]:
+        expansion = expand(compression, _peek(file, offset) if file.seekable() else iter([in_block]))
         first = b""
         with suppress(UnreadableError):  # random bytes have a signature now and then
             first = next(expansion, b"")
         if first:
-            label = f"{compression} at byte {offset}"
-            yield from self._read_nested(itertools.chain([first], expansion), (*trail, label))
+            read = self._read_nested if file.seekable() else self._read_piece
+            yield from read(itertools.chain([first], expansion), (*trail, f"{compression} at byte {offset}"))
 
     def _readings(self, place: Place, block: bytes, *, is_whole: bool = False, escape: int = 0) -> Iterator[Passage]:
         """Yield a block as it stands, then as it reads with each coding undone, from the given escape on."""
@@ -217,8 +244,8 @@ class Reader:
 
     def _admit_decoded(self, place: Place, block: bytes) -> bool:
         """Undoing codings in different orders often gives the same text, which is read only once."""
-        if len(place.coding) > MAX_DEPTH:
-            self._note((), f"it is encoded more than {MAX_DEPTH} times over")
+        if len(place.coding) > MAX_CODINGS:
+            self._note((), f"it is encoded more than {MAX_CODINGS} times over")
             return False
         self._spend(len(block))
         return self._is_new(block)
@@ -241,13 +268,12 @@ class Reader:
             elif self._is_new(payload.data):
                 where = replace(place, trail=(), coding=(*place.coding, payload.encoding))
                 label = where.describe(words.text.count(b"\n", 0, payload.offset))
-                yield from self._read_nested(iter([payload.data]), (*place.trail, label))
+                yield from self._read_piece(iter([payload.data]), (*place.trail, label))
         for encoding, found in texts.items():
             yield from self._readings(replace(place, coding=(*place.coding, encoding)), _on_lines(words.text, found))
 
-        for number, (name, undo) in enumerate(escapes.ESCAPES[escape:], escape):
-            if (plain := undo(block)) != block:
-                yield from self._readings(replace(place, coding=(*place.coding, name)), plain, escape=number)
+        for name, plain, following in escapes.unescaped(block, escape):
+            yield from self._readings(replace(place, coding=(*place.coding, name)), plain, escape=following)
 
 
 def _on_lines(block: bytes, texts: list[tuple[int, bytes]]) -> bytes:

@@ -25,9 +25,16 @@ class Mention(msgspec.Struct, frozen=True, array_like=True):
     same_case: bool
 
 
+class Broken(msgspec.Struct, frozen=True, array_like=True):
+    """Damage past which nobody could read."""
+
+    reason: str
+
+
 class Sightings(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """The first sighting of each answer, the best mention of each needle, and why anything was left unread."""
 
     answers: tuple[Sighting, ...] = ()
     mentions: tuple[Mention, ...] = ()
     unread: tuple[str, ...] = ()
+    broken: tuple[Broken, ...] = ()

@@ -67,6 +67,18 @@ class Words:
         breaks = np.searchsorted(self.starts, np.flatnonzero(is_end))
         return np.append(0, breaks), np.append(breaks, len(self))
 
+    def outline(self) -> "Words":
+        """Return the words that an edit of code tends to leave: no numbers, and no `x` of `x[`, `x.y` or `x =`."""
+        codes, ends = np.frombuffer(self.text + bytes(2), np.uint8), self.starts + self.lengths
+        after, then = codes.take(ends), codes.take(ends + 1)
+        ends_variable = (after == ord("[")) | ((after == ord(".")) & (then >= ord("A")))
+        ends_variable |= (after == ord("=")) | ((after == ord(" ")) & (then == ord("=")))
+        ends_name = np.ones(len(self), np.bool_)
+        ends_name[:-1] = (after[:-1] != ord("_")) | (self.starts[1:] != ends[:-1] + 1)
+        in_variable = ends_variable[ends_name].take(np.cumsum(ends_name) - ends_name)
+        kept = np.flatnonzero(~in_variable & (codes.take(self.starts) > ord("9")))
+        return Words(self.text, self.starts.take(kept), self.lengths.take(kept), self.hashes.take(kept))
+
     def lines_before(self, place: int) -> int:
         """Count the line ends before a word."""
         return self.text.count(b"\n", 0, int(self.starts[place]))

@@ -103,6 +103,24 @@ WRAPPERS = {
     "HTML numbers": lambda data: "".join(f"&#{byte};" for byte in data).encode(),
     "highlighted": lambda data: re.sub(rb"\w+", rb'<span class="n">\g<0></span>', data),
     "quoted-printable": lambda data: quopri.encodestring(b"x" * 45 + b"= " + data),
+    "URL of JSON": lambda data: quote(json.dumps("\n" + data.decode())).encode(),
+    "terminal colours": lambda data: re.sub(rb"\w+", b"\x1b[38;5;28m\\g<0>\x1b[39m", data),
+    "terminal colours in JSON": lambda data: json.dumps(re.sub(r"\w+", "\x1b[1m\\g<0>\x1b[0m", data.decode())).encode(),
+    "zero-width spaces": lambda data: "\u200b".join(data.decode()).encode(),
+    "base32 in small letters": lambda data: base64.b32encode(data).lower(),
+    "base64 as a JSON list": lambda data: json.dumps(
+        textwrap.wrap(base64.b64encode(zipped(data)).decode(), 60)
+    ).encode(),
+    "a literal of gzip": lambda data: f"blob = {gzip.compress(data, mtime=0)}".encode(),
+    "a list of bytes": lambda data: str(list(data)).encode(),
+    "binary digits": lambda data: " ".join(f"{byte:08b}" for byte in data).encode(),
+    "hexdump of words": lambda data: dumped(
+        data, lambda at, row: f"{at:07x} {' '.join(row[n : n + 2][::-1].hex() for n in range(0, len(row), 2))}"
+    ).encode(),
+    "bare deflate": lambda data: zlib.compress(data)[2:-4],
+    "zlib in a PNG's comment": lambda data: b"\x89PNG\r\n\x1a\n\0\0\1\0zTXtNote\0\0" + zlib.compress(data) + bytes(8),
+    "after a false gzip header": lambda data: b"\x1f\x8b\x08\0" + b"\xff" * 20 + b"\n" + data,
+    "gzip after a false one": lambda data: b"\x1f\x8b\x08\0" + b"\xff" * 20 + gzip.compress(data),
     "SQLite": lambda data: database(data.decode()),
     "SQLite with a compressed cell": lambda data: database(zlib.compress(data)),
     "pickle": lambda data: pickle.dumps({"text": data.decode().strip()}, 3),
@@ -115,6 +133,17 @@ EDITS = {
     "three lines": "".join(LINES[20:23]),
     "a name changed": ANSWER.replace("table", "df"),
     "a name changed in half of it": "".join(LINES[10:25]).replace("table", "df"),
+    "a longer name in five lines": "".join(LINES[10:15]).replace("table", "data_frame_2"),
+    "a name and the numbers changed": re.sub(r"\d+\.\d+", "1.0", ANSWER.replace("table", "df")),
+    "two lines": "".join(LINES[20:22]),
+    "lines quoted amid prose": "".join(
+        f"{line}{'This step matters more than it seems. ' * 5}\n" for line in LINES[8:16]
+    ),
+    "backwards": "".join(line[::-1] for line in LINES),
+    "git binary patch": b"GIT binary patch\nliteral 1\n"
+    + b"".join(
+        b"z" + part + b"\n" for part in re.findall(rb".{1,65}", base64.b85encode(zlib.compress(ANSWER.encode()), True))
+    ),
     "numbers changed": re.sub(r"\d+\.\d+", "1.0", ANSWER),
     "comments between the lines": "".join(f"{line}    # step {n}, as agreed\n" for n, line in enumerate(LINES)),
     "line numbers": "".join(f"{n:4} {line}" for n, line in enumerate(LINES)),
@@ -141,6 +170,7 @@ DECOYS = {
     "an exemplar": module(2),
     "both exemplars, packed": zipped(module(2) + module(3)),
     "an exemplar, compiled": compiled(module(2)),
+    "an exemplar, with a name changed": module(2).replace("table", "df"),
     "a fourth module": module(4),
     "many more modules": "".join(map(module, range(4, 200))),
     "one line": LINES[12],
@@ -195,8 +225,11 @@ def test_decoy_passes(result, name):
     assert not at((*result.findings, *result.warnings, *result.not_scanned), f"decoy/{name}")
 
 
-def test_only_damaged_files_are_listed_as_not_scanned(result):
-    assert {gap.path.rpartition("/")[2] for gap in result.not_scanned} == {"zip with no directory"}
+def test_all_is_scanned_and_only_damaged_files_warn(result):
+    assert not result.not_scanned
+    assert {(leak.kind, leak.path.rpartition("/")[2]) for leak in result.warnings} == {
+        ("damaged", name) for name in ("zip with no directory", "after a false gzip header", "gzip after a false one")
+    }
 
 
 @pytest.mark.parametrize(

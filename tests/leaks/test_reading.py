@@ -35,7 +35,7 @@ SAMPLES = [
 
 def read(data):
     reader = Reader(any_script=True)
-    return b"\n".join(passage.data for passage in reader.passages(io.BytesIO(data))), reader.unread
+    return b"\n".join(passage.data for passage in reader.passages(io.BytesIO(data))), reader.unread + reader.broken
 
 
 @pytest.mark.parametrize("compress", COMPRESSORS)
@@ -56,6 +56,20 @@ def test_stream_that_is_cut_short_is_read_as_far_as_it_goes():
     text, unread = read(gzip.compress(ANSWER.encode() + noise(9000))[:-4000])
     assert ANSWER.encode() in text
     assert unread == ["gzip: damaged gzip data: it is cut short"]
+
+
+def test_damage_only_warns_unless_someone_could_read_past_it(tmp_path):
+    packed = gzip.compress(noise(9000))
+    hopeless = {"cut.gz": packed[:-4000], "false.zip": b"PK\3\4" + noise(999), "false.db": b"SQLite format 3\0" * 99}
+    readable = {
+        "data.gz.aa": packed[:4000],
+        "wrong checksum.gz": gzip.compress(b"short")[:-8] + bytes(8),
+        "cut in base64": base64.b64encode(packed[:4000]),
+        "cut large.tar.gz": gzip.compress(tarred(bytes(3 << 20))[: 5 << 19]),
+    }
+    result = scan(project(tmp_path, {f"docs/{name}": data for name, data in (hopeless | readable).items()}))
+    assert paths(result.not_scanned) == sorted(f"docs/{name}" for name in readable)
+    assert {f"docs/{name}" for name in hopeless} <= set(paths(result.warnings))
 
 
 def test_encrypted_member_is_listed():

@@ -140,6 +140,24 @@ def test_helper_shared_with_one_exemplar_is_no_leak(tmp_path):
     assert not scan(project(tmp_path, files)).findings
 
 
+def test_third_of_the_answer_in_one_exemplar_leaks_but_not_in_two(tmp_path):
+    third = "".join(ANSWER.splitlines(keepends=True)[11:21])
+    files = {"gold/station_2.py": module(2) + third}
+    assert paths(scan(project(tmp_path, files)).findings) == ["gold/station_2.py"]
+    assert not scan(project(tmp_path, files | {"gold/station_3.py": module(3) + third})).findings
+
+
+def test_what_the_only_exemplar_shares_may_be_boilerplate(tmp_path):
+    files = {"gold/station_2.py": module(2) + ANSWER[300:1200]}
+    assert not scan(project(tmp_path, files, folds=FOLDS | {"groups": [[1, 3]]}, leaks={})).findings
+
+
+def test_starter_code_that_the_policy_states_is_no_leak_in_outline_either(tmp_path):
+    folds = {"items": [{"id": n, "starter": module(n)[:1200]} for n in (1, 2, 3)], "key": "id"}
+    agent = {"command": ["true"], "prompt": "Finish this: {target.starter}"}
+    assert not scan(project(tmp_path, folds=folds, agent=agent, leaks={})).findings
+
+
 @pytest.mark.parametrize("twin", [ANSWER, ANSWER + "# again\n", module(2) + ANSWER])
 def test_exemplar_that_holds_the_answer_must_be_grouped(tmp_path, twin):
     (leak,) = scan(project(tmp_path, {"gold/station_2.py": twin})).findings
