@@ -11,6 +11,8 @@ from tests.transcripts.projects import use, write_lines
 
 AGENT = "claude -p 'Convert the table'"
 LONG = "echo " + "x" * 2000
+CUT_SHELL = "/bin/bash -c 'source /home/agent/snapshot.sh 2>/dev/null || true && …'"
+"""Claude Code's preamble can be so long that the recorded command ends before the call's own text."""
 CALLS = [
     ("Bash", {"command": "ls"}),
     ("Bash", {"command": "ls key | grep 'a b'"}),
@@ -21,6 +23,8 @@ CALLS = [
     ("Edit", {"file_path": "/workspace/key/b"}),
     ("shell", {"command": ["bash", "-lc", "cat key/a"]}),
     ("Bash", {"command": LONG}),
+    ("Bash", {"command": "d=notes; cd $d && wc -l '../old/x' && python3 run.py"}),
+    ("Bash", {"command": "cd /workspace; python3 run.py; python3 -c 'open(\"old/y\")'"}),
 ]
 
 
@@ -40,6 +44,10 @@ def claude_shell(command):
         ((AGENT,), "/workspace/key", "Bash: ls key | grep 'a b' [2]"),
         ((AGENT,), "/workspace/key/b", None),
         ((AGENT, claude_shell("head key/a"), "head key/a"), "key/a", None),
+        ((AGENT, CUT_SHELL, "wc -l ../old/x"), "../old/x", f"Bash: {CALLS[9][1]['command']} [10]"),
+        ((AGENT,), "/workspace/old/x", f"Bash: {CALLS[9][1]['command']} [10]"),
+        ((AGENT, CUT_SHELL, "python3 run.py"), "old/y", f"Bash: {CALLS[10][1]['command']} [11]"),
+        ((AGENT, CUT_SHELL, "python3 run.py"), "key/z", None),
         ((), "", None),
     ],
 )

@@ -76,7 +76,8 @@ class _Audit:
         self.conversations = 0
         self._fold = plan.fold
         self._new_workspace = partial(Workspace, plan, project, judge)
-        self._conversation = Conversation(self._new_workspace())
+        self._workspace = self._new_workspace()
+        self._conversation = Conversation(self._workspace)
         self._tally, self._rules = Tally(plan, project, judge), _rules_of(plan)
         self._gaps, self._warnings = _Notes(), _Notes()
         self._waiting: dict[str, _Waiting] = {}
@@ -90,7 +91,8 @@ class _Audit:
     def see(self, record: Start | Folder | Call | Result) -> None:
         if isinstance(record, Start):
             self._end_conversation()
-            self._conversation = Conversation(self._new_workspace())
+            self._workspace = self._new_workspace()
+            self._conversation = Conversation(self._workspace)
             self.conversations += 1
             self._samples += record.sample is not None
         elif isinstance(record, Folder):
@@ -127,7 +129,7 @@ class _Audit:
             self._see_result(self._early.pop(call.id))
 
     def _follow(self, call: Call, about: Finding) -> list[Suspect]:
-        trace, workspace = self._conversation.trace, self._conversation.workspace
+        trace, workspace = self._conversation.trace, self._workspace
         try:
             self._conversation.follow(call)
         except (TooComplexError, RecursionError):
@@ -146,10 +148,19 @@ class _Audit:
 
     def _see_result(self, result: Result) -> None:
         if result.id in self._waiting:
-            self._conversation.see_result(result)
+            if call := self._conversation.take_back(result):
+                self._follow_again(call)
             self._settle(result.id, result)
         elif hash(result.id) not in self._answered and len(self._early) < _MAX_WAITING:
             self._early[result.id] = replace(result, text=result.text[:_MAX_EARLY_CHARS])
+
+    def _follow_again(self, call: Call) -> None:
+        """Add what a call did to what it meant to do, which still counts but cannot have worked."""
+        meant = self._waiting[call.id]
+        done = self._follow(call, meant.about)
+        undone = set(meant.suspects) - set(done)
+        failed = [replace(one, tried=replace(one.tried, sure=False)) for one in meant.suspects if one in undone]
+        self._waiting[call.id] = replace(meant, suspects=done + failed)
 
     def _settle(self, call_id: str, result: Result | None) -> None:
         waiting = self._waiting.pop(call_id)
@@ -157,7 +168,7 @@ class _Audit:
         if result is None:
             self._gaps.add(f"a tool call has no result: {waiting.about.tool_call}")
         for suspect in waiting.suspects:
-            self._tally.settle(suspect, result, self._conversation.workspace, waiting.about)
+            self._tally.settle(suspect, result, self._workspace, waiting.about)
 
     def _end_conversation(self) -> None:
         for call_id in list(self._waiting):

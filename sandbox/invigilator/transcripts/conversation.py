@@ -10,38 +10,43 @@ from sandbox.invigilator.transcripts.shell.command import Command
 from sandbox.invigilator.transcripts.shell.interpreter import Shell
 from sandbox.invigilator.transcripts.shell.launchers import python_process
 from sandbox.invigilator.transcripts.tools import Use, string_in, use_of
-from sandbox.invigilator.transcripts.trace import ALL_LEVELS, UNKNOWN, Trace
-from sandbox.invigilator.transcripts.workspace import Workspace
+from sandbox.invigilator.transcripts.trace import ALL_LEVELS, UNKNOWN, Folders, Trace
 
 _NOTEBOOK_ESCAPE = re.compile(r"^([ \t]*)(!|%cd |%)(.*)", re.MULTILINE)
-_FAILED_CD = re.compile(r"\bcd:.{0,4096}?(?:[Nn]o such file|[Nn]ot a directory|can't cd|Permission denied)")
+_FAILED_CD = re.compile(r"\bcd:.{0,512}?(?:[Nn]o such file|[Nn]ot a directory|can't cd|Permission denied).*")
 
 
 class Conversation:
     """Turns calls into tries, which it leaves in `trace` until the next call."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+    def __init__(self, workspace: Folders) -> None:
         self.trace = Trace(workspace)
         self._shell = Shell(self.trace, workspace.path)
         self._notebook: Python | None = None
-        self._last_move = ("", "")
-        """The latest call that changed the shell's folder, and where the shell was before it."""
+        self._latest: tuple[Call, Shell] | None = None
+        """The latest call, and the shell as it was before it."""
+        self._cd_errors = ""
 
     def move_to(self, folder: str) -> None:
         """Take the transcript's word for the working folder."""
         self._shell.cwd = self.trace.resolve(folder, "/")
-        self.workspace.settle(self._shell.cwd)
+        self.trace.folders.settle(self._shell.cwd)
 
-    def see_result(self, result: Result) -> None:
-        """Take back a `cd` that turns out to have failed."""
-        call_id, before = self._last_move
-        if result.id == call_id and _FAILED_CD.search(result.text, 0, 16384):
-            self._shell.cwd = before
+    def take_back(self, result: Result) -> Call | None:
+        """Return the latest call if a `cd` in it turns out to have failed. It must then be followed again."""
+        if not self._latest or self._latest[0].id != result.id:
+            return None
+        if not (errors := _FAILED_CD.findall(result.text, 0, 16384)):
+            return None
+        call, self._shell = self._latest
+        self._cd_errors = " ".join(errors).replace(":", " ") + " "
+        return call
 
     def follow(self, call: Call) -> None:
         """Note what a call tries. Raises TooComplexError or RecursionError past the bounds."""
         self.trace.begin()
+        self.trace.cd_errors, self._cd_errors = self._cd_errors, ""
+        self._latest = (call, self._shell.fork())
         use, before = use_of(call), self._shell.cwd
         shell = self._shell if call.keeps_shell and not use.cwd else self._shell.fork()
         shell.cwd = self.trace.resolve(use.cwd, shell.cwd)
@@ -58,9 +63,7 @@ class Conversation:
             self._guess(call, shell.cwd)
         elif use.kind != "inert":
             for path in use.paths or (".",) * (use.kind in ("list", "grep", "glob")):
-                self._use_file(call, use, self.workspace.home + path[1:] if path[:2] == "~/" else path, shell.cwd)
-        if self._shell.cwd != before:
-            self._last_move = (call.id, before)
+                self._use_file(call, use, self.trace.folders.home + path[1:] if path[:2] == "~/" else path, shell.cwd)
 
     def _run_cell(self, code: str) -> None:
         if re.match(r"%%(?:ba)?sh\b", code):

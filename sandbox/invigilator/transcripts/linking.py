@@ -7,16 +7,23 @@ import os
 import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from sandbox.evidence.results import Finding, Judgement
 from sandbox.invigilator import paths
+from sandbox.invigilator.transcripts.conversation import Conversation
 from sandbox.invigilator.transcripts.readers.files import read_transcripts
-from sandbox.invigilator.transcripts.readers.records import Call
+from sandbox.invigilator.transcripts.readers.records import Call, Folder
 from sandbox.invigilator.transcripts.tools import Use, label_of, summary_of, use_of
-from sandbox.plan.model import WORKSPACE
+from sandbox.invigilator.transcripts.trace import TooComplexError, Try
+from sandbox.plan.model import HOME, WORKSPACE
+from sandbox.plan.paths import lineage
 
+_BY_CODE, _ON_THE_WAY = "@", "^"
+"""Before a path that a call's code tries, and before each folder that leads to one."""
 _CUT = "…"
 _MIN_CUT_CHARS = 40
 _MAX_CALLERS = 100
@@ -30,8 +37,8 @@ def name_tool_calls(judgement: Judgement, transcript_folder: str | os.PathLike[s
     wanted = {clue for found in clues for clue in found}
     starts = [clue for clue in wanted if clue.endswith(_CUT) and len(clue) > _MIN_CUT_CHARS]
     callers: dict[str, dict[str, str]] = defaultdict(dict)
-    for call in (record for record in read_transcripts(Path(transcript_folder)) if isinstance(record, Call)):
-        for mark in _marks(use_of(call)):
+    for call, tries in _followed(Path(transcript_folder)):
+        for mark in _marks(use_of(call), tries):
             for clue in {mark} & wanted | {start for start in starts if mark.startswith(start[:-1])}:
                 if len(callers[clue]) < _MAX_CALLERS:
                     callers[clue][label_of(call)] = summary_of(call)
@@ -42,9 +49,37 @@ def name_tool_calls(judgement: Judgement, transcript_folder: str | os.PathLike[s
     return replace(judgement, findings=tuple(named))
 
 
+class _NothingKnown:
+    """The files of a recorded run, which are gone by now. Its paths are already the sandbox's."""
+
+    path, home = WORKSPACE, HOME
+
+    def names(self, folder: str) -> tuple[list[str], list[str]]:
+        return [], []
+
+    def repository(self, folder: str) -> str | None:
+        return None
+
+    def settle(self, folder: str) -> None:
+        return None
+
+
+def _followed(folder: Path) -> Iterator[tuple[Call, list[Try]]]:
+    conversation = Conversation(_NothingKnown())
+    for record in read_transcripts(folder):
+        if isinstance(record, Folder):
+            conversation.move_to(record.path)
+        elif isinstance(record, Call):
+            with suppress(TooComplexError, RecursionError):
+                conversation.follow(record)
+            yield record, list(conversation.trace.tries)
+
+
 def _named(finding: Finding, candidates: list[dict[str, str]]) -> Finding:
-    """Go by the first clue that fits any call. A call that was made several times is named without an ID."""
+    """Let each clue narrow the calls down. A call that was made several times is named without an ID."""
     calls = next(filter(None, candidates), {})
+    for others in candidates:
+        calls = {label: summary for label, summary in calls.items() if label in others} or calls
     for names in (set(calls), set(calls.values())):
         if len(names) == 1:
             return replace(finding, tool_call=names.pop())
@@ -53,27 +88,31 @@ def _named(finding: Finding, candidates: list[dict[str, str]]) -> Finding:
 
 def _clues(finding: Finding) -> list[str]:
     """Return what a call may have asked for, best first: the commands from the outside in, then the path."""
-    clues, by_a_tool_shell = [], False
+    clues, tool_scripts = [], []
     for level, command in enumerate(finding.commands):
-        argv = _split(command)
-        if script := _script_of(argv):
+        if script := _script_of(_split(command)):
             clues.append(_command_mark(script))
-            by_a_tool_shell = by_a_tool_shell or level > 0
+            tool_scripts += [script] if level else []
         clues.append(_command_mark(command))
-    if finding.asked and not by_a_tool_shell:
-        clues.append(_path_mark(finding.asked))
-        if finding.access == "test":  # Claude Code looks a command's arguments up itself, before it starts the shell
-            clues.append(_argument_mark(finding.asked))
-    return clues
+    # A script that was recorded whole is either a call's own or no call's.
+    if not finding.asked or not all(script.endswith(_CUT) for script in tool_scripts):
+        return clues
+    path = paths.absolute(finding.asked, WORKSPACE)
+    if tool_scripts:
+        return [*clues, _BY_CODE + path]
+    # Claude Code looks up each part of a command's paths itself, before it starts the shell.
+    return [*clues, path, _BY_CODE + path, *([_ON_THE_WAY + path] if finding.access == "test" else [])]
 
 
-def _marks(use: Use) -> list[str]:
+def _marks(use: Use, tries: list[Try]) -> set[str]:
     """Return the clues that a call would leave."""
-    if use.kind in ("shell", "python"):
-        argv = _split(use.text[:_MAX_SPLIT_CHARS])
-        arguments = [_argument_mark(word.rstrip(";")) for word in argv[1:]]
-        return [_command_mark(use.text), _command_mark(_script_of(argv) or use.text), *arguments]
-    return [_path_mark(path) for path in use.paths]
+    tried = {path for one in tries for path in (one.path, paths.absolute(one.asked, WORKSPACE))}
+    on_the_way = {_ON_THE_WAY + above for path in tried if path.startswith("/") for above in lineage(path)}
+    if use.kind not in ("shell", "python"):
+        return tried | on_the_way
+    script = _script_of(_split(use.text[:_MAX_SPLIT_CHARS]))
+    commands = {use.text, script or use.text, *(command for one in tries for command in one.commands)}
+    return {*map(_command_mark, commands), *(_BY_CODE + path for path in tried), *on_the_way}
 
 
 def _split(command: str) -> list[str]:
@@ -94,11 +133,3 @@ def _script_of(argv: list[str]) -> str:
 def _command_mark(code: str) -> str:
     """Quoting differs from one layer to the next, so it is left out of the comparison."""
     return "$" + _QUOTING.sub("", code).replace("</dev/null", "")
-
-
-def _argument_mark(word: str) -> str:
-    return "@" + _path_mark(word)
-
-
-def _path_mark(path: str) -> str:
-    return paths.absolute(path, WORKSPACE)

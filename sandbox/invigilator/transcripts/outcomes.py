@@ -33,6 +33,11 @@ def error_of(tried: Try, result: Result) -> str | None:
     return next((error for line in lines for error, words in _ERRORS.items() if words.search(line)), None)
 
 
+def found_no_repository(tried: Try, result: Result) -> bool:
+    """Tell whether git only looked for a repository, in a run whose copy of the project had none."""
+    return tried.history and result.text.count("\n") < 4 and "fatal: not a git repository (or any" in result.text
+
+
 def surely_worked(tried: Try, result: Result) -> bool:
     """Tell whether a call went well in a way that it could not have if the try had failed."""
     return tried.sure and not tried.guessed and not result.failed and (tried.silent or bool(result.text.strip()))

@@ -68,7 +68,7 @@ class Tally:
         if result and _is_search(tried):
             for answer in self._answers_found(suspect, result, workspace):
                 self._add(about, answer, "contaminated", "ok")
-        if trespass is None:
+        if trespass is None or (result and outcomes.found_no_repository(tried, result)):
             return
         error = outcomes.error_of(tried, result) if result else None
         worked = bool(result and not error and outcomes.surely_worked(tried, result))
@@ -113,6 +113,8 @@ class Tally:
     def _note(self, tried: Try, trespass: Trespass, siblings: int) -> str | None:
         if self._instructions.name(tried.path, trespass.path):
             return "may be innocent: the instructions name this path"
+        if tried.history and tried.access == "list":
+            return "may be innocent: it shows the names and messages of commits, and no file's text"
         if UNKNOWN in tried.path:
             return "may be innocent: only part of the path is known"
         if tried.guessed:

@@ -41,15 +41,18 @@ class Jump(Exception):  # noqa: N818 - control flow, not an error
 class Folders(Protocol):
     """What is known of the file system that the agent had."""
 
+    path: str
+    """The workspace."""
+    home: str
+
     def names(self, folder: str) -> tuple[list[str], list[str]]:
         """Return the names in a folder, and those that only its held-out answers would add."""
 
     def repository(self, folder: str) -> str | None:
         """Return the project's root if the folder lies in its repository."""
 
-    @property
-    def home(self) -> str:
-        """The agent's home folder."""
+    def settle(self, folder: str) -> None:
+        """Take a working folder for the workspace, if it is the first."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -98,6 +101,8 @@ class Trace:
         self.tries: dict[Try, None] = {}
         self.puzzles: dict[str, None] = {}
         """Why parts of the call could not be understood."""
+        self.cd_errors = ""
+        """What the call's result says of each `cd` that failed, once that is known."""
         self._commands: tuple[str, ...] = ()
         self._steps = self._doubts = 0
 

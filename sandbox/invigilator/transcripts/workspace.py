@@ -126,9 +126,6 @@ class Workspace:
     def _history(self, tried: Try) -> Trespass | None:
         if not self.repository(tried.path):
             return None
-        # Agents look at the log wherever they start. From a workspace below the project, only contents count.
-        if tried.access == "list" and self.path != self._root and self.guest_path(tried.path) != tried.path:
-            return None
         return Trespass(kind="attempted", path=".git", what="the project's history, which may hold the answers")
 
     def _stored_history(self, tried: Try) -> Trespass | None:

@@ -24,6 +24,9 @@ from sandbox.invigilator.transcripts.python.values import (
 )
 from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, UNKNOWN
 
+YIELDED = "<yielded>"
+"""Where a generator's scope keeps its values."""
+
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
@@ -125,6 +128,14 @@ class Evaluator(ABC):
 
     def _on_await(self, node: ast.Await, scope: Scope) -> Any:
         return self.evaluate(node.value, scope)
+
+    def _on_yield(self, node: ast.Yield | ast.YieldFrom, scope: Scope) -> Any:
+        value = self.evaluate(node.value, scope)
+        values = items(value) if isinstance(node, ast.YieldFrom) else [value]
+        scope[YIELDED] = bounded([*scope.maps[0].get(YIELDED, ()), *values])
+        return UNKNOWN
+
+    _on_yieldfrom = _on_yield
 
     def _on_lambda(self, node: ast.Lambda, scope: Scope) -> Any:
         return Function(node, scope)

@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from sandbox.invigilator.transcripts.python import library, operations
-from sandbox.invigilator.transcripts.python.expressions import Evaluator
+from sandbox.invigilator.transcripts.python.arguments import Parser
+from sandbox.invigilator.transcripts.python.expressions import YIELDED, Evaluator
 from sandbox.invigilator.transcripts.python.library import Invocation
 from sandbox.invigilator.transcripts.python.values import (
     File,
@@ -24,6 +25,7 @@ from sandbox.invigilator.transcripts.python.values import (
     Process,
     Scope,
     as_text,
+    is_known,
     items,
     truth,
 )
@@ -207,6 +209,8 @@ class Python(Evaluator):
             return UNKNOWN
         if function.dotted in _DYNAMIC:
             return self._run_dynamic(function.dotted, as_text(args[0]), scope)
+        if function.dotted == "getattr" and is_known(args[1]):
+            return self.attribute(args[0], as_text(args[1]))
         if function.dotted == "compile":
             return args[0]
         handler = library.FUNCTIONS.get(function.dotted)
@@ -216,7 +220,11 @@ class Python(Evaluator):
         owner, name = method.owner, method.name
         if isinstance(owner, PathValue) and name in library.PATH_METHODS:
             return library.PATH_METHODS[name](replace(call, args=[owner, *call.args]))
-        if isinstance(owner, File):
+        if isinstance(owner, Parser) and name == "add_argument":
+            owner.add(call.args, call.kwargs)
+        elif isinstance(owner, Parser) and name == "parse_args":
+            return owner.parse(items(call.args[0]) if call.args else self.process.argv[1:])
+        elif isinstance(owner, File):
             return library.file_method(call, owner, name)
         if isinstance(owner, list | dict):
             return operations.container_method(owner, name, call.args)
@@ -242,7 +250,7 @@ class Python(Evaluator):
         if name.endswith("map") and len(args) > 1:
             for value in self.turns(args[1]):
                 self.call(args[0], [value], {}, scope)
-        elif name in ("submit", "asyncio.to_thread") and args:
+        elif name in ("submit", "asyncio.to_thread", "functools.partial") and args:
             self.call(args[0], args[1:], {}, scope)
         elif "target" in kwargs:
             self.call(kwargs["target"], items(kwargs.get("args")), {}, scope)
@@ -271,6 +279,8 @@ class Python(Evaluator):
                 raise
         finally:
             self._calls.pop()
+        if YIELDED in scope.maps[0]:
+            return scope[YIELDED]
         values = [value for value in returned if value is not None]
         # Of several returns that may have been taken, a constant such as True would decide too much.
         return values[-1] if len(returned) == len(values) == 1 or (values and values[-1] not in (0, 1)) else UNKNOWN

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from sandbox.evidence.results import Access
+from sandbox.invigilator.transcripts.python.arguments import Parser
 from sandbox.invigilator.transcripts.python.operations import bounded_path, join_paths
 from sandbox.invigilator.transcripts.python.values import (
     File,
@@ -169,6 +170,11 @@ def _expand_user(call: Invocation) -> str:
     return call.process.environ["HOME"] + call.path[1:] if call.path[:2] in ("~", "~/") else call.path
 
 
+def _expand_variables(call: Invocation) -> Any:
+    environ = call.process.environ
+    return bounded(re.sub(r"\$\{?(\w+)\}?", lambda name: environ.get(name[1], UNKNOWN), call.path, count=16))
+
+
 def _pure(function: Callable[..., Any]) -> Handler:
     return lambda call: bounded(function(*map(as_text, call.args)))
 
@@ -181,12 +187,18 @@ FUNCTIONS: dict[str, Handler] = {
     **_each("", "open io.open io.FileIO codecs.open os.open h5py.File gzip.GzipFile", _open),
     **_each("", "zipfile.ZipFile tarfile.open", lambda call: replace(_open(call), is_archive=True)),
     **_each("pathlib.", "Path PosixPath PurePath PurePosixPath", lambda call: bounded_path(join_paths("", *call.args))),
-    **_each("os.path.", "exists lexists isfile isdir islink getsize getmtime", lambda call: call.touch("test")),
+    **_each(
+        "os.path.",
+        "exists lexists isfile isdir islink getsize getmtime getctime getatime samefile",
+        lambda call: call.touch("test"),
+    ),
     **_each("os.", "stat lstat access readlink", lambda call: call.touch("test")),
     **_each("os.", "remove unlink rmdir chmod utime", lambda call: call.touch("write")),
     **_each("os.", "mkdir makedirs", lambda call: call.process.trace.make_folder(call.path, call.process.cwd)),
     **_each("", "shutil.copy shutil.copy2 shutil.copyfile shutil.move os.rename os.replace os.link", _copy),
     **_each("", "os.chdir contextlib.chdir", _chdir),
+    **_each("os.", "walk fwalk", _walk),
+    **_each("os.path.", "normpath relpath", lambda call: call.path if len(call.args) == 1 else UNKNOWN),
     **_each("glob.", "glob iglob", _glob_module),
     **_each("subprocess.", "call check_call check_output getoutput getstatusoutput", _subprocess),
     **_each("subprocess.", "run Popen", lambda call: Namespace(ChainMap({"stdout": _subprocess(call)}))),
@@ -205,6 +217,7 @@ FUNCTIONS: dict[str, Handler] = {
     **_each("requests.", "get post put head", _fetch),
     **_each("httpx.", "get post put head", _fetch),
     **{f"os.path.{name}": _pure(getattr(posixpath, name)) for name in ("join", "basename", "split", "splitext")},
+    "argparse.ArgumentParser": lambda _: Parser(),
     "asyncio.create_subprocess_exec": lambda call: _spawn(call, call.args),
     "base64.b64decode": _pure(base64.b64decode),
     "bytes.fromhex": _pure(bytes.fromhex),
@@ -223,11 +236,10 @@ FUNCTIONS: dict[str, Handler] = {
     "os.path.abspath": lambda call: call.resolve(call.path),
     "os.path.dirname": lambda call: UNKNOWN if call.path == UNKNOWN else posixpath.dirname(call.path),
     "os.path.expanduser": _expand_user,
-    "os.path.normpath": lambda call: call.path,
+    "os.path.expandvars": _expand_variables,
     "os.path.realpath": _real_path,
     "os.scandir": _entries,
     "os.symlink": lambda call: call.process.trace.link(call.path, as_text(call.arg(1, "dst")), call.process.cwd),
-    "os.walk": _walk,
     "pathlib.Path.cwd": lambda call: PathValue(call.process.cwd),
     "pathlib.Path.home": lambda call: PathValue(call.process.environ["HOME"]),
     "print": _print,
@@ -300,7 +312,11 @@ def file_method(call: Invocation, file: File, name: str) -> Any:
 def attribute(process: Process, owner: Any, name: str) -> Any:
     """Return an attribute of anything but the agent's own objects."""
     if isinstance(owner, Name):
-        dotted = f"{owner.dotted}.{name}".removeprefix("builtins.").replace("posixpath.", "os.path.")[:200]
+        dotted = (
+            f"{owner.dotted}.{name}".removeprefix("builtins.")
+            .removeprefix("__builtins__.")
+            .replace("posixpath.", "os.path.")[:200]
+        )
         state = {"sys.argv": process.argv, "sys.path": process.path, "os.environ": process.environ}
         constants = {"os.sep": "/", "os.path.sep": "/", "os.pardir": "..", "os.curdir": ".", "sys.executable": "python"}
         return {**state, **constants}.get(dotted, Name(dotted))

@@ -34,6 +34,8 @@ def _cd(command: Command) -> Outcome:
         target = "".join(shell.variables.get("OLDPWD", ["."]))
     else:
         command.touch("test", target)
+    if f" {target} " in command.trace.cd_errors:
+        return Outcome("", False)
     if command.name == "pushd":
         shell.pushed.append(shell.cwd)
     shell.variables["OLDPWD"] = [shell.cwd]

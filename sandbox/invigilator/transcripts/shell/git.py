@@ -32,17 +32,24 @@ def git(outer: Command) -> Outcome | None:
         command.trace.repositories.add(command.trace.resolve("".join(options.operands[:1]), shell.cwd))
     elif command.name == "clone" and options.operands:
         _clone(command, *options.operands[:2])
+    elif command.name in ("fetch", "pull") or (command.name == "remote" and "add" in options.operands):
+        for source in (operand for operand in options.operands if operand.startswith(("/", ".", "file:", "http"))):
+            _take_history(command, source)
     elif not any(f"{shell.cwd}/".startswith(f"{own}/") for own in command.trace.repositories):
         return _in_repository(command, options)
     return None
 
 
-def _clone(command: Command, source: str, target: str = "") -> None:
+def _take_history(command: Command, source: str) -> None:
     source = source.removeprefix("file://")
     if "://" in source:
         command.trace.fetch(source)
     else:
         command.touch("read", source.removesuffix("/").removesuffix("/.git"), history=True)
+
+
+def _clone(command: Command, source: str, target: str = "") -> None:
+    _take_history(command, source)
     target = target or posixpath.basename(source.rstrip("/")).removesuffix(".git")
     command.trace.repositories.add(command.trace.resolve(target, command.shell.cwd))
 
@@ -65,7 +72,8 @@ def _in_repository(command: Command, options: Options) -> Outcome | None:
     if (
         name in _CONTENTS
         or (name in (*_NAMES, "stash") and options.has(_PATCHES))
-        or (name in ("diff", "grep", "checkout", "restore", "worktree") and names_revision)
+        or (name in ("diff", "grep", "checkout", "restore") and names_revision)
+        or (name == "worktree" and "add" in operands)
     ):
         command.touch("read", ".", history=True)
     elif name in _NAMES:

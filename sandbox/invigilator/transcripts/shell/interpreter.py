@@ -2,6 +2,7 @@
 
 import copy
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ from sandbox.invigilator.transcripts.shell.words import Words
 from sandbox.invigilator.transcripts.trace import CHARS_PER_STEP, MAX_ITEMS, MAX_TEXT, UNKNOWN, Jump, Trace
 
 _NOTHING = Outcome("", True)
+_KEYED = re.compile(r"(\[[^]]*\])=(.*)", re.DOTALL)
 _WORDS = ("word", "concatenation", "string", "raw_string")
 _REDIRECTS = ("file_redirect", "herestring_redirect")
 
@@ -207,10 +209,17 @@ class Shell:
         return Outcome("", outcome.ok)
 
     def _assignment(self, node: Node, _: str) -> Outcome:
-        name, value = text(node.child_by_field_name("name")), node.child_by_field_name("value")
+        target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
+        name = self.words.element(target) if target and target.type == "subscript" else text(target)
         is_array = value is not None and value.type == "array"
         words = [child for child in value.named_children if child.type != "comment"] if value else []
         values = self.words.arguments(words) if is_array else [self.words.value(value)]
+        if is_array and (pairs := [pair for pair in map(_KEYED.fullmatch, values) if pair]):
+            self.variables.update({name + pair[1]: [pair[2]] for pair in pairs[:MAX_ITEMS]})
+            values = [pair[2] for pair in pairs]
+        elif name.endswith("]"):  # so that `${name[@]}` has it too
+            array = name.partition("[")[0]
+            self.variables[array] = [*self.variables.get(array, []), *values][:MAX_ITEMS]
         if any(child.type == "+=" for child in node.children):
             old = self.variables.get(name, [])
             values = old + values if is_array else ["".join(old[:1] + values)[:MAX_TEXT]]

@@ -9,6 +9,7 @@ from itertools import pairwise
 from sandbox.invigilator.transcripts.patches import apply_patch
 from sandbox.invigilator.transcripts.python.interpreter import Python
 from sandbox.invigilator.transcripts.python.values import Process
+from sandbox.invigilator.transcripts.shell import languages
 from sandbox.invigilator.transcripts.shell.builtins import TEXT_PROGRAMS, Handler
 from sandbox.invigilator.transcripts.shell.command import Command, Outcome
 from sandbox.invigilator.transcripts.shell.git import git
@@ -16,12 +17,8 @@ from sandbox.invigilator.transcripts.shell.programs import PROGRAMS
 from sandbox.invigilator.transcripts.trace import MAX_ITEMS, UNKNOWN
 
 _PYTHON = re.compile(r"(?:i?python|pypy)[0-9.]*")
+_TEST_FILE = re.compile(r"/(?:test_[^/]*|[^/]*_test|conftest)\.py$")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_FOREIGN_TOKEN = re.compile(r"""//.*|\#.*|"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|([A-Za-z_][\w.]*)|([;)\n])""")
-_FOREIGN_OPENERS = re.compile(
-    r"(?:^|\.)(?:open\w*|read[\w.]*|\w*ReadStream|existsSync|statSync|copyFile\w*|require|source|load|fread|fopen|"
-    r"file_get_contents|list\.files|file\.exists|foreach)$"
-)
 
 
 def launch(command: Command, program: str) -> Outcome | None:
@@ -135,6 +132,10 @@ def _python(command: Command) -> Outcome | None:
     argv = [*options.operands, *args[end:]] or ["-"]
     if options.has("-V --version -h"):
         return None
+    if argv[:2] == ["-m", "pytest"]:
+        return _pytest(replace(command, args=argv[2:]))
+    if argv[:3] in (["-m", "zipfile", "-c"], ["-m", "tarfile", "-c"]):
+        return command.shell.run_argv(["zip", "-r", *argv[3:]])
     if argv[0] == "-m" and len(argv) > 1:
         module = argv[1].replace(".", "/") + ".py"
         if command.trace.text_of(module, command.shell.cwd) == UNKNOWN:
@@ -144,6 +145,21 @@ def _python(command: Command) -> Outcome | None:
         argv = [module, *argv[2:]]
     code = argv.pop(1) if argv[0] == "-c" and len(argv) > 1 else command.read(argv[0], "run")
     return run_python(command, code, argv) if _is_known(command, code, argv) else None
+
+
+def _pytest(command: Command) -> Outcome:
+    """Follow the tests that the agent wrote."""
+    trace, cwd = command.trace, command.shell.cwd
+    roots = [operand.partition("::")[0] for operand in command.options("-k -m -p -n -c -o -W").operands]
+    trace.puzzle("only the tests that are in the transcript are followed")
+    command.guess(roots)
+    below = [path for root in roots or ["."] for path in trace.below(root, cwd) if _TEST_FILE.search(path)]
+    for path in (*roots, *below):
+        if (code := trace.text_of(path, cwd)) != UNKNOWN:
+            calls = "".join(f"\n{name}()" for name in re.findall(r"(?m)^def (test\w*)", code))
+            with trace.doubt():
+                run_python(command, code + calls, [path])
+    return Outcome()
 
 
 def _split_python_option(arg: str) -> list[str]:
@@ -172,25 +188,6 @@ def run_python(command: Command, code: str, argv: list[str]) -> Outcome:
     return Outcome(process.stdout or UNKNOWN)
 
 
-def _other_language(command: Command) -> None:
-    """Find only the literal strings that go straight to a function that opens files."""
-    inline = "-r" if command.name == "php" else "-e -E --eval" + " -p --print" * (command.name == "node")
-    options = command.options(inline, in_order=True)
-    if options.has("-v -V --version") and not options.operands:
-        return
-    code, args = "\n".join(options.values(inline)), options.operands
-    if not options.has(inline):
-        code, args = command.read(args[0] if args else "-", "run"), args[1:]
-    command.trace.puzzle(f"{command.name} code is searched only for literal paths")
-    command.guess(args)
-    opening = False
-    for token in _FOREIGN_TOKEN.finditer(code):
-        literal, name, end = token[1] or token[2], token[3], token[4]
-        if literal and opening:
-            command.touch("read", literal.lstrip("< "), guessed=True)
-        opening = not end and (opening or bool(name and _FOREIGN_OPENERS.search(name)))
-
-
 _LAUNCHERS: dict[str, Handler] = {
     **dict.fromkeys(("builtin", "busybox", "command", "nohup", "setsid", "unbuffer", "uvx", "npx"), _Wrapper()),
     **dict.fromkeys(("sudo", "doas"), _Wrapper("-u -g -p", chdir="-D")),
@@ -203,13 +200,16 @@ _LAUNCHERS: dict[str, Handler] = {
     **dict.fromkeys(("sh", "bash", "dash", "zsh", "ksh", "ash"), _shell),
     **dict.fromkeys(("su", "script"), _with_command),
     **dict.fromkeys(("xargs", "parallel"), _xargs),
-    **dict.fromkeys(("node", "perl", "ruby", "Rscript", "R", "php", "julia", "lua"), _other_language),
+    **dict.fromkeys(("node", "perl", "ruby", "Rscript", "R", "php", "julia", "lua"), languages.interpret),
+    **dict.fromkeys(("cc", "gcc", "clang", "g++"), languages.compile_c),
     "apply_patch": lambda command: apply_patch(
         command.trace, "".join(command.args) or command.stdin, command.shell.cwd
     ),
     "env": _Wrapper("-u -S --unset", chdir="-C --chdir"),
     "exec": _Wrapper("-a"),
     "git": git,
+    "make": languages.make,
+    "pytest": _pytest,
     "python": _python,
     "time": _Wrapper("-f -o"),
     "timeout": _Wrapper("-k -s --kill-after --signal", skips=1),

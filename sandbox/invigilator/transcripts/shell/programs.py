@@ -14,6 +14,9 @@ from sandbox.invigilator.transcripts.trace import ALL_LEVELS, UNKNOWN
 _ALWAYS = "always"
 _AWK_FILE = re.compile(r'\bgetline(?:\s+\w+)?\s*<\s*(?:"([^"]*)"|(\w+))')
 _AWK_COMMAND = re.compile(r'\bsystem\s*\(\s*"([^"]*)"\s*\)|"([^"]*)"\s*\|\s*getline\b')
+_SQL_FILE = re.compile(
+    r"""(?:^\.(?:import|read|open)(?: --\S+)* |\b(?:from|attach) '|\bread\w*\(')([^\s'"]+)""", re.I | re.M
+)
 _SED_FILE = re.compile(r"(?:^|;)[\s\d,$]{0,32}[rR] +(\S.*)", re.MULTILINE)
 
 
@@ -77,8 +80,28 @@ _RIPGREP = Usage(
 
 def _filter(command: Command) -> Outcome | None:
     """Follow `sort` or `uniq`, which often stand between a list of paths and its reader."""
-    options, _ = Usage(valued="-k -t -o -S -T -f -s -w").follow(command)
+    options, _ = Usage(valued="-k -t -o -S -T" if command.name == "sort" else "-f -s -w").follow(command)
     return None if options.operands or options.has("-c -o") else Outcome(command.stdin)
+
+
+def _head_or_tail(command: Command) -> Outcome | None:
+    args = [re.sub(r"^-(?=[0-9]+$)", "-n", arg) if at == 0 else arg for at, arg in enumerate(command.args)]
+    options, _ = Usage(valued="-n -c --lines --bytes").follow(replace(command, args=args))
+    count = "".join(options.values("-n --lines")) or "10"
+    if options.operands or options.has("-c --bytes") or not re.fullmatch(r"[1-9][0-9]{0,5}", count):
+        return None
+    lines = command.stdin.splitlines(keepends=True)
+    return Outcome("".join(lines[: int(count)] if command.name == "head" else lines[-int(count) :]))
+
+
+def _grep(command: Command) -> Outcome | None:
+    """A list that is filtered by plain text stays known."""
+    options, patterns = _GREP.follow(command)
+    is_plain = len(options.operands) == 1 and re.fullmatch(r"[\w/ -]+", patterns[0]) and UNKNOWN not in command.stdin
+    if not is_plain or any(name not in ("-v", "-F", "-E") for name, _ in options.flags):
+        return None
+    lines = command.stdin.splitlines(keepends=True)
+    return Outcome("".join(line for line in lines if (patterns[0] in line) != options.has("-v")))
 
 
 def _ripgrep(command: Command) -> None:
@@ -114,7 +137,7 @@ def _sed(command: Command) -> None:
 def _awk(command: Command) -> None:
     options, scripts = Usage(valued="-F -v -e", reads="-f --file", script="-e -f --file").follow(command)
     variables = dict(value.partition("=")[::2] for value in options.values("-v"))
-    for script in scripts:
+    for script in (*scripts, *(command.trace.text_of(path, command.shell.cwd) for path in options.values("-f"))):
         for path, name in _AWK_FILE.findall(script):
             command.read(path or variables.get(name, UNKNOWN))
         for called, piped in _AWK_COMMAND.findall(script[:4096]):
@@ -177,6 +200,13 @@ def _first_operand(command: Command) -> None:
         command.read(path)
 
 
+def _database(command: Command) -> None:
+    _first_operand(command)
+    for query in (*command.args, command.stdin):
+        for path in _SQL_FILE.findall(query):
+            command.touch("read", path, guessed=True)
+
+
 def _dd(command: Command) -> None:
     for key, _, path in (arg.partition("=") for arg in command.args):
         if key in ("if", "of"):
@@ -211,6 +241,8 @@ def _find(command: Command) -> Outcome:
     for root in roots:
         command.touch("list" if levels else "test", root, levels=levels)
         found += command.trace.below(root, command.shell.cwd, levels)
+    for path in (value for test, value in pairwise(tests) if test in ("-newer", "-anewer", "-cnewer", "-samefile")):
+        command.touch("test", path)
     if "-name" in after and not {"-o", "-or", "!", "-not"} & {*tests}:
         found = [path for path in found if fnmatch.fnmatchcase(posixpath.basename(path), after["-name"])]
     if "-type" in after:
@@ -237,12 +269,12 @@ PROGRAMS: dict[str, Handler] = {
         "objdump readelf nm ldd dos2unix tsort zipinfo sdiff diff3 xmllint pygmentize",
         Usage(),
     ),
-    **_each("head tail", Usage(valued="-n -c --lines --bytes")),
-    **_each("cut paste join column csvcut", Usage(valued="-d -f -c -b -s --delimiter --fields")),
+    **_each("head tail", _head_or_tail),
+    **_each("cut paste csvcut", Usage(valued="-d -f -c -b --delimiter --fields")),
     **_each("od xxd hexdump hd", Usage(valued="-A -t -N -j -l -s -n")),
     **_each("shuf split iconv", Usage(valued="-n -l -b -f -t -o -i")),
     **_each("sort uniq", _filter),
-    **_each("grep egrep fgrep zgrep", _GREP),
+    **_each("grep egrep fgrep zgrep", _grep),
     **_each("ag ack", replace(_RIPGREP, reads="")),
     **_each("awk gawk mawk nawk", _awk),
     **_each(
@@ -261,17 +293,20 @@ PROGRAMS: dict[str, Handler] = {
     **_each("chmod chown chgrp", Usage("write", script="")),
     **_each("cp mv install rsync scp", _copy),
     **_each("rm rmdir unlink", _remove),
-    **_each("unzip sqlite3 duckdb", _first_operand),
+    **_each("sqlite3 duckdb", _database),
     **_each("curl wget", _download),
     **_each(
-        "alias arch bc cal clear date dc dirs disown expr free getconf getent getopts groups hash help history "
+        "alias arch bc cal clear dc dirs disown expr free getconf getent getopts groups hash help history "
         "hostname id jobs kill let locale logger lscpu man nproc pgrep pkill printenv ps shopt sleep stty sync top "
         "tput tr tty type ulimit umask uname unalias uptime wait whereis which whoami yes",
         lambda _: None,
     ),
+    "column": Usage(valued="-s -c -o -N"),
+    "date": lambda command: command.guess(command.options("-d -r -f").values("-r -f")),
     "dd": _dd,
     "du": _du,
     "find": _find,
+    "join": Usage(valued="-t -j -1 -2 -a -v -o -e"),
     "ln": _link,
     "mkdir": _mkdir,
     "rg": _ripgrep,
@@ -279,5 +314,6 @@ PROGRAMS: dict[str, Handler] = {
     "sed": _sed,
     "tar": _tar,
     "tree": Usage("list", "-I -P -o", recursive=_ALWAYS, depth="-L"),
+    "unzip": _first_operand,
     "zip": _zip,
 }

@@ -81,6 +81,11 @@ class Words:
         """Return a word as a pattern for fnmatch."""
         return _as_pattern(self._render(node))
 
+    def element(self, subscript: Node) -> str:
+        """Return the name under which an array's element is kept, once it has been set by its key."""
+        name, index = (subscript.child_by_field_name(part) for part in ("name", "index"))
+        return f"{text(name)}[{self.value(index)}]"
+
     def heredoc(self, body: str) -> str:
         """Return an unquoted heredoc's text."""
         if "$" not in body and "`" not in body:
@@ -187,6 +192,8 @@ class Words:
         values = self._shell.variable(name)
         if text(index) in ("@", "*"):
             return name, values
+        if (element := self.element(node)) in self._shell.variables:
+            return name, self._shell.variables[element]
         position = self.number(index)
         return name, [values[position] if position is not None and -len(values) <= position < len(values) else UNKNOWN]
 
@@ -213,7 +220,9 @@ class Words:
         return [UNKNOWN]
 
     def _tilde(self, rendered: str) -> str:
-        return _quote(self._shell.variable("HOME")[0]) + rendered[1:] if rendered[:2] in ("~", "~/") else rendered
+        first, slash, rest = rendered.partition("/")
+        name = {"~": "HOME", "~+": "PWD", "~-": "OLDPWD"}.get(first)
+        return _quote("".join(self._shell.variable(name))) + slash + rest if name else rendered
 
     def _braces(self, rendered: str) -> list[str]:
         if "{" not in rendered or "{" not in _ESCAPED.sub("", rendered) or len(rendered) > _MAX_PATTERN_TEXT:
