@@ -26,7 +26,7 @@ _FORMATS: dict[str, Callable[[Report], Iterator[str]]] = {
     "junit": junit,
     "tsv": access_tsv,
 }
-_SUFFIXES = {".html": "html", ".md": "md", ".csv": "csv", ".xml": "junit", ".tsv": "tsv"}
+_SUFFIXES = {".html": "html", ".md": "md", ".csv": "csv", ".xml": "junit", ".tsv": "tsv", ".htm": "html"}
 _STDOUT = Path("-")
 
 
@@ -57,7 +57,7 @@ def command(
     """
     if as_json and out == _STDOUT:
         raise UsageError("--json and --out - both need stdout", "name a file")
-    format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "html")
+    format_name = format_name or _format_of(out)
     report = read_report(open_run(run), fold_ids, share=share)
     if out is None and (format_name == "html" or as_json):
         suffix = next(suffix for suffix, name in _SUFFIXES.items() if name == format_name)
@@ -75,6 +75,13 @@ def command(
             click.echo(headline(report.results), err=True)
             click.echo(printable(str(out)))
     sys.exit(exit_code(report.results))
+
+
+def _format_of(out: Path | None) -> str:
+    suffix = (out.suffix.lower() if out else "") or ".html"
+    if suffix not in _SUFFIXES:
+        raise UsageError(f"no report format ends in {suffix}", f"use {', '.join(_SUFFIXES)}, or give --format")
+    return _SUFFIXES[suffix]
 
 
 def _write(path: Path, chunks: Iterator[str]) -> None:

@@ -33,8 +33,9 @@ _KEY = re.compile(
     re.VERBOSE,
 )
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w.\]/*~])/(?!/)[^\s'"`,;)]*[^\s'"`,;):.]""")
-_OWN_FOLDER = rf"({OUTPUT}|{HOME}|/dev/shm|(?<![\w/])output)"
-_OWN_FILE = re.compile(rf"""{_OWN_FOLDER}/[^\s'"`]*[^\s'"`,;):.]""")
+_OWN_FOLDERS = rf"{OUTPUT}|{HOME}|/dev/shm|(?<![\w/])output"
+_TELLING_CHARS = 8
+"""A token this long is left out of a longer word too."""
 _is_guest_path = within((WORKSPACE, HOME, *SYSTEM_PATHS))
 
 
@@ -75,7 +76,7 @@ class Shared(Disclosure):
         self._tokens = {token.lower() for launched in inputs.values() for token in launched.tokens if token}
         self._places = {str(run.dir): "[run]"}
         self._outputs: set[str] = set()
-        projects = {run.info.project}
+        projects, writable = {run.info.project}, set[str]()
         for record in run.folds():
             if run.info.kind == "launch" and record.fold not in inputs and record.started():
                 message = f"{INPUTS} does not list the leak tokens of fold {record.fold}, so they cannot be left out"
@@ -84,7 +85,10 @@ class Shared(Disclosure):
             projects.add(plan.project)
             self._outputs.update(f"{folder}/{output.path}" for output in plan.outputs for folder in (OUTPUT, "output"))
             self._places.update(_places(plan))
+            writable.update(entry.guest_path for entry in plan.entries if entry.writable)
         self._places.update(dict.fromkeys(projects, "[project]"))
+        self._own_folder = re.compile("({})/".format("|".join([_OWN_FOLDERS, *map(re.escape, sorted(writable))])))
+        self._own_file = re.compile(self._own_folder.pattern + r"""[^\s'"`]*[^\s'"`,;):.]""")
         self._scrub = functools.lru_cache(1 << 16)(self._scrub_afresh)
         self._folds = {
             fold: fold if self.text(fold) == fold else f"[fold {position}]"
@@ -100,7 +104,7 @@ class Shared(Disclosure):
         named = self._name_places(path)
         if named.startswith("/") and not _is_guest_path(named):
             return "[path]"
-        own = re.match(rf"{_OWN_FOLDER}/", named)
+        own = self._own_folder.match(named)
         return f"{own[0]}[name]" if own and named not in self._outputs else self.text(path)
 
     def _name_places(self, text: str) -> str:
@@ -113,9 +117,10 @@ class Shared(Disclosure):
         text = self._name_places(text)
         lowered = text.lower()
         for token in _longest_first(token for token in self._tokens if token in lowered):
-            text = re.sub(rf"(?<![^\W_]){re.escape(token)}(?![^\W_])", "[token]", text, flags=re.IGNORECASE)
+            pattern = re.escape(token) if len(token) >= _TELLING_CHARS else rf"(?<![^\W_]){re.escape(token)}(?![^\W_])"
+            text = re.sub(pattern, "[token]", text, flags=re.IGNORECASE)
         text = _ABSOLUTE_PATH.sub(lambda path: path[0] if _is_guest_path(path[0]) else "[path]", text)
-        text = _OWN_FILE.sub(lambda path: path[0] if path[0] in self._outputs else f"{path[1]}/[name]", text)
+        text = self._own_file.sub(lambda path: path[0] if path[0] in self._outputs else f"{path[1]}/[name]", text)
         return _KEY.sub("[key]", text)
 
     def command(self, command: str) -> str:
@@ -164,7 +169,10 @@ class Shared(Disclosure):
             detail = self.command(access.detail)
         else:
             detail = LEFT_OUT if access.event == "symlink" else self.path(access.detail)
-        return replace(access, fold=self._folds[access.fold], path=self.path(access.path), asked="", detail=detail)
+        path = self.path(access.path)
+        if access.result == "EROFS":  # it would have been a file of the agent's own
+            path, detail = posixpath.join(posixpath.dirname(path), "[name]"), ""
+        return replace(access, fold=self._folds[access.fold], path=path, asked="", detail=detail)
 
 
 def _places(plan: Plan) -> Iterable[tuple[str, str]]:

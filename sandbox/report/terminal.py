@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -24,6 +24,8 @@ _FINDINGS_PER_FOLD = 5
 _LINES_PER_KIND = 20
 _FOLDS_IN_DETAIL = 30
 _LONGEST_TEXT = 400
+_COMMANDS_IN_A_CHAIN = 3
+_HANG = "  "
 
 
 def escape(text: str) -> str:
@@ -41,11 +43,11 @@ def render_results(results: Iterable[FoldResult], metric: str | None = None) -> 
     notable.sort(key=lambda result: -VERDICTS.index(result.verdict))
     for result in notable[:_FOLDS_IN_DETAIL]:
         heading = Text.assemble(_text(f"Fold {wording.fold_name(result)}: ", "bold"), _verdict(result))
-        parts += [Text(), heading, _labelled(_conduct(result))]
+        parts += [Text(), heading, _Labelled(_conduct(result))]
     for blank, more in _more(len(notable) - _FOLDS_IN_DETAIL, "such fold"):
         parts += [blank, more]
     if lines := list(_troubles(results)):
-        parts += [Text(), _labelled(lines, indent=0)]
+        parts += [Text(), _Labelled(lines, indent=0)]
     return Group(*parts, Text(), _text(wording.tally(summary), "bold"), *_means(summary, list(columns)))
 
 
@@ -80,13 +82,22 @@ def _table(results: list[FoldResult], columns: dict[str, Callable[[float], str]]
     return table
 
 
-def _labelled(lines: Iterable[tuple[Text, Text]], indent: int = 2) -> Table:
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, text in lines:
-        grid.add_row(Text(" " * indent) + label, text)
-    return grid
+class _Labelled:
+    """Texts beside their labels. A grid would pad each line with blanks, and not set a wrapped line apart."""
+
+    def __init__(self, rows: Iterable[tuple[Text, Text]], indent: int = 2) -> None:
+        self._rows = [(Text(" " * indent) + label, text) for label, text in rows]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        margin = max(len(label) for label, _ in self._rows) + 1
+        for label, text in self._rows:
+            start = label + " " * (margin - len(label))
+            for line in text.split(allow_blank=True):
+                for part in line.wrap(console, max(options.max_width - margin - len(_HANG), 10), overflow="fold"):
+                    (shown := start + part).rstrip()
+                    yield shown
+                    start = Text(" " * margin + _HANG)
+                start = Text(" " * margin)
 
 
 def _conduct(result: FoldResult) -> Iterator[tuple[Text, Text]]:
@@ -118,7 +129,8 @@ def _finding(finding: Finding) -> Iterator[Text]:
         yield _text(finding.path, "bold") + _text(f" ({circumstances})" if circumstances else "", "not bold")
     yield _text(finding.message)
     if finding.commands:
-        yield _text("by: " + " > ".join(wording.shorten(command, 120) for command in finding.commands), "dim")
+        chain = [wording.shorten(command, 100) for command in finding.commands[-_COMMANDS_IN_A_CHAIN:]]
+        yield _text("by: " + " > ".join(["…"] * (len(chain) < len(finding.commands)) + chain), "dim")
     if finding.tool_call:
         yield _text(f"tool call: {finding.tool_call}", "dim")
     if finding.note:

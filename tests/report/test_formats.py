@@ -131,7 +131,11 @@ def test_the_format_follows_the_suffix(mixed_run, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["--fold", "9"], "has no fold 9"), (["-o", "no/such/page.html"], "cannot write no/such/page.html")],
+    [
+        (["--fold", "9"], "has no fold 9"),
+        (["-o", "a.pdf"], "no report format ends in .pdf"),
+        (["-o", "no/such/page.html"], "cannot write no/such/page.html"),
+    ],
 )
 def test_bad_usage_names_its_cause(mixed_run, arguments, message):
     done = cli("report", mixed_run.dir, *arguments)

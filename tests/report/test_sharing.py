@@ -1,3 +1,6 @@
+import errno
+import subprocess
+
 import pytest
 
 from sandbox.errors import UsageError
@@ -9,8 +12,10 @@ from sandbox.report.page import html
 from sandbox.report.sharing import Shared
 from sandbox.report.sheets import access_tsv, fold_csv
 from tests.report.runs import make_run, missed, peeking, ran, touched
+from tests.support import cli_command, write_tree
 
 ANSWER, TOKEN, KEY = "marmalade", "10.5555/Held.Out", "sk-dummy-0123456789"
+WRITES_IN_BENCH = {"visible": [{"from": "bench", "writable": True}], "agent": {"command": ["touch", f"bench/{ANSWER}"]}}
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +27,7 @@ def run(tmp_path_factory):
             *ran(4, "echo", ANSWER, KEY, parent=2),
             touched("write", f"output/it is {ANSWER}", pid=4),
             touched("write", f"/tmp/{ANSWER}", pid=4),
+            touched("write", f"examples/{ANSWER}", pid=4, error=errno.EROFS),
             touched("read", f"examples/{TOKEN}", pid=4),
             missed(f"{folder}/secret-project/notes.txt", pid=4),
         ],
@@ -45,6 +51,15 @@ def test_every_format_drops_what_is_private_and_keeps_the_finding(run, form):
     assert "gold/1.py" in shared
 
 
+def test_names_in_a_writable_entry_are_the_agents_own(tmp_path):
+    project = write_tree(tmp_path, {"bench/x": "", "sandbox.yaml": {"version": 1, **WRITES_IN_BENCH}})
+    assert subprocess.run(cli_command("launch"), cwd=project, capture_output=True).returncode == 0
+    command = cli_command("report", "--share", "--format", "tsv")
+    shared = subprocess.run(command, cwd=project, capture_output=True, text=True).stdout
+    assert "/workspace/bench/[name]" in shared
+    assert ANSWER not in shared
+
+
 def test_scores_and_verdicts_are_the_same(run):
     assert read_report(run, share=True).summary == read_report(run).summary
 
@@ -53,6 +68,7 @@ def test_scores_and_verdicts_are_the_same(run):
     ("text", "shared"),
     [
         ("see 10.5555/held.out.", "see [token]."),
+        ("v210.5555/held.outs", "v2[token]s"),
         ("read /home/someone/data.csv, then /srv/x: no", "read [path], then [path]: no"),
         ("/workspace/output/table.csv and output/mine.txt", "/workspace/output/table.csv and output/[name]"),
         ("/workspace/examples/soil_moisture_2019_station_export.csv", None),

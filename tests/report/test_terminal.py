@@ -35,6 +35,20 @@ def test_what_went_wrong_is_told_with_its_cause(mixed_run):
     assert text.count("must not run /usr/bin/sh") == 1
 
 
+def test_long_lines_hang_and_none_ends_in_blanks():
+    finding = Finding(kind="wandered", path="a", message="one two three four five six", commands=tuple("vwxyz"))
+    console = Console(file=io.StringIO(), width=40)
+    console.print(render_results([replace(CLEAN, verdict="wandered", findings=(finding,))]))
+    assert console.file.getvalue().split("\n\n")[1].splitlines()[1:] == [
+        "  wandered a",
+        "           one two three four five six",
+        "           by: … > x > y > z",
+    ]
+    console = Console(file=io.StringIO(), width=34)
+    console.print(render_results([replace(CLEAN, verdict="wandered", findings=(finding,))]))
+    assert "           one two three four\n             five six\n" in console.file.getvalue()
+
+
 def test_a_column_has_one_format():
     text = shown([replace(CLEAN, score={"count": 1, "share": 1}), replace(CLEAN, score={"count": 2, "share": 2.5})])
     assert "1 ok 1 1.000 clean" in text
