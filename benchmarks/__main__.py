@@ -1,6 +1,6 @@
-"""usage: python -m benchmarks [NAME...]
+"""Prints the table in docs/benchmarks.md: `python -m benchmarks [NAME...]`.
 
-Prints the table in docs/benchmarks.md, and exits with 1 unless every row was measured and met.
+It exits with 1 unless every row was measured and met.
 """
 
 import os

@@ -8,9 +8,9 @@ from benchmarks.measuring import Row, medians, program, ratio_row
 from sandbox import Sandbox
 
 WORKLOADS = {
-    "Python imports": "for i in 1 2 3 4 5; do python3 -c 'import asyncio, email.message, json, sqlite3, unittest'; done",
+    "Python imports": "for i in 1 2 3 4 5; do python3 -c 'import asyncio, email.message, sqlite3, unittest'; done",
     "`grep -r`": "grep -r no-such-needle /usr/include; true",
-    "`find`": "find /usr/share /usr/include -size +100G; true",
+    "`find`": "find /usr/include -size +100G; true",
     "a fork loop": "for i in $(seq 300); do /bin/true; done",
 }
 ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}

@@ -131,20 +131,18 @@ class LiveSandbox:
     ) -> Completed:
         """Run a command to its end. Output that is given a writer goes there, and is not kept."""
         kept = bytearray(), bytearray()
-        (their_input, our_input), out, err = agent_pipe(), agent_pipe(), agent_pipe()
+        out, err = agent_pipe(), agent_pipe()
         drains = self._drain(out[0], stdout or kept[0].extend), self._drain(err[0], stderr or kept[1].extend)
-        stdio = their_input, out[1], err[1]
+        stdio = self._stdin(input), out[1], err[1]
         try:
             process = await self.spawn(argv, stdio, env=env, cwd=cwd, turn=turn)
-        except BaseException as error:
-            os.close(our_input)
-            if isinstance(error, RunnerGoneError) and self.limit:
+        except RunnerGoneError:
+            if self.limit:
                 return Completed(exit_code=_KILLED)
             raise
         finally:
             for fd in stdio:
                 os.close(fd)
-        self._tasks.start_soon(feed, our_input, input)
         try:
             exit_code, timed_out = await _wait_or_kill(process, timeout_s)
             with anyio.move_on_after(_LINGER_S):
@@ -157,6 +155,13 @@ class LiveSandbox:
         return Completed(
             exit_code=exit_code, stdout=bytes(kept[0]), stderr=bytes(kept[1]), timed_out=timed_out, truncated=truncated
         )
+
+    def _stdin(self, data: bytes) -> int:
+        if not data:  # not an empty pipe: ripgrep, for one, would search that and not the folder
+            return os.open(os.devnull, os.O_RDONLY)
+        theirs, ours = agent_pipe()
+        self._tasks.start_soon(feed, ours, data)
+        return theirs
 
     def _drain(self, fd: int, write: Writer) -> Drain:
         def write_or_fail(chunk: bytes) -> None:

@@ -166,6 +166,7 @@ async def test_commands_run_at_once_and_end_on_their_own_terms(box):
         assert await box.out("cat /tmp/pipe") == "met"
     assert (await box.live.run(["cat"], input=b"x" * 300_000)).stdout == b"x" * 300_000
     assert (await box.live.run(["cat"])).stdout == b""  # no waiting on an inherited stdin
+    assert (await box.sh("test -c /dev/stdin")).exit_code == 0
     assert (await box.live.run(["true"], input=b"x" * 300_000)).exit_code == 0
     assert (await box.live.run(["no-such-program"])).exit_code == 127
     assert (await box.live.run(["./data/a.txt"])).exit_code == 126
