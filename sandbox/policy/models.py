@@ -197,6 +197,8 @@ class Condition(Model):
             raise ValueError("has `args`, which goes only with `run`")
         if self.matches is not None and self.file is None:
             raise ValueError("has `matches`, which goes only with `file`")
+        if "/" in (self.contact or ""):  # it could never match, so a `must_not` would pass in silence
+            raise ValueError("has a `contact` that is no host: write host, *.host or host:port, with no scheme or path")
         return self._with_one_of(*_ACTIONS)
 
     @property

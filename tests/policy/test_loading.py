@@ -95,6 +95,7 @@ def test_a_command_may_be_one_text(load):
         ("network: [a.org]", "network must be a mapping, not a list\nhint: its keys are allow"),
         ("network: {allow: ['https://a.org']}", "network.allow[0]: 'https://a.org' is not a host"),
         ("visible: [{from: a, writable: ture}]", "must be true or false, not 'ture'"),
+        ("rules: [{must_not: {contact: 'http://a.org/x'}}]", "rules[0].must_not: has a `contact` that is no host"),
         ("visible: ['']", "visible[0].from is empty"),
         ("limits:\n  memory: 4 gigs", "sandbox.yaml:2: limits.memory: '4 gigs' is not a size"),
         ("limits: {cpus: 0}", "must be at least 0.01"),
