@@ -137,7 +137,9 @@ def test_a_folder_on_a_real_object_store(root, tmp_path):
     require(importlib.util.find_spec("s3fs"), "s3fs is not installed")
     visible = [{"from": f"s3://{BUCKET}/raw/{{target.id}}/", "to": "in"}]
     with serve_s3(tmp_path) as bucket:
-        bucket.pipe({f"{BUCKET}/raw/1/a.csv": b"one", f"{BUCKET}/raw/1/sub/b.csv": b"two", f"{BUCKET}/raw/11/c": b""})
+        # One at a time: SeaweedFS can fail the first writes to a bucket if they come at once.
+        for name, data in {"1/a.csv": b"one", "1/sub/b.csv": b"two", "11/c": b""}.items():
+            bucket.pipe(f"{BUCKET}/raw/{name}", data)
         first = held_out(root, visible=visible).plan("1")
         assert shown(first) == {"in/a.csv": "one", "in/sub/b.csv": "two"}
         assert digest(held_out(root, visible=visible).plan("1")) == digest(first)
