@@ -8,6 +8,7 @@ from sandbox.leaks.model import FoldLeaks
 from sandbox.leaks.scan import scan_folds
 from sandbox.plan.model import Plan
 from sandbox.plan.planner import Planner
+from sandbox.plan.programs import require_program
 from sandbox.plan.sources import digest, fingerprint
 from sandbox.store.runs import FoldInputs, Run
 
@@ -44,6 +45,7 @@ def survey(planner: Planner, fold_ids: Sequence[str]) -> Survey:
         plan = planner.plan(fold)
         if not plan.turns:
             raise PolicyError("the policy has no agent to launch", "add `agent: {command: [...]}`, or extend a preset")
+        require_program(planner, plan)
         held = plan.held if planner.policy.leaks.tokens else ()
         tokens = dict.fromkeys(token for item in held for token in planner.holding(item).tokens)
         found.inputs[fold] = FoldInputs(digest=digest(plan, planner.disk), tokens=tuple(tokens))
@@ -53,8 +55,12 @@ def survey(planner: Planner, fold_ids: Sequence[str]) -> Survey:
 
 
 def scorer_digest(planner: Planner, fold: str) -> str:
-    """Digest a fold's scorer and its inputs, whichever outputs it is to score. Empty if there is no scorer."""
+    """Digest a fold's scorer and its inputs, whichever outputs it is to score. Empty if there is no scorer.
+
+    Raises PolicyError if it could not start, so that no agent runs in vain and no stored score is lost.
+    """
     plan = planner.score_plan(fold, _ANY_OUTPUTS)
+    require_program(planner, plan)
     return digest(plan, planner.disk) if plan else ""
 
 

@@ -134,6 +134,8 @@ def test_the_api_takes_a_policy_and_works_inside_an_event_loop(tmp_path):
         ({}, {"jobs": 0}, "at least 1"),
         ({}, {"skip": [1, 2, 3]}, "no folds"),
         ({"agent": {}}, {}, "no agent"),
+        ({"agent": {"command": ["no-such-agent"]}}, {}, "no-such-agent"),
+        ({"score": {"command": ["no-such-scorer"]}}, {}, "no-such-scorer"),
         ({"secrets": {"NOT_SET_ANYWHERE": {}}}, {}, "NOT_SET_ANYWHERE"),
         ({"visible": ["only/{target.id}"]}, {}, "only/2"),
         ({"score": {"command": ["true"], "visible": ["only/{target.id}"]}}, {}, "only/2"),

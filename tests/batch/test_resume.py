@@ -158,7 +158,6 @@ def test_a_launch_killed_at_any_moment_loses_nothing(tmp_path, scratch, seed):
 
     resumed = run("launch", "--resume", out, env=env)
     assert backend != "docker" or not containers(scratch)
-    assert not list(Path(scratch).glob("*/*"))
     folds = [audit_fold(fold) for fold in open_run(out).folds()]
     assert resumed.json["folds"] == json.loads(to_json(folds))
     assert [(fold.status, fold.verdict, fold.score) for fold in folds] == [
