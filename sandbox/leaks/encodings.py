@@ -32,7 +32,7 @@ _BASE32 = re.compile(rb"[A-Z2-7]{16,}|[a-z2-7]{16,}")
 _HEX_DUMP = re.compile(rb"(?:^[0-9a-f]{6,8}:? +(?:[0-9a-f]{2,4} {1,2}){0,15}[0-9a-f]{2,4}\b.*\n?){2,}+", re.MULTILINE)
 _HEX_DUMP_LINE = re.compile(rb"^\w+(?:: ((?:\w{2,4} )+)| +((?:\w\w {0,2}){1,16}))", re.MULTILINE)
 _HEX_LIST = re.compile(rb"\b(?:(?:0x)?[0-9a-fA-F]{2}\b[\s,:]{0,12}){8,}+")
-_UNSPACED_RUN = re.compile(rb"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]++(?![^\r\n]))*")
+_UNSPACED_RUN = re.compile(rb"[!-~]{60,}+(?:\r?\n[!-~]++(?![^\r\n]))*")
 _UUENCODED = re.compile(rb"begin [0-7]{3} .*\n((?:[!-M][ -`]+\r?\n)++)")
 _GIT_BINARY_PATCH = re.compile(rb"\n(?:literal|delta) \d+\n((?:[A-Za-z][!-~]{5,65}\n)+)")
 _BYTES_LITERAL = re.compile(rb"b(?:'((?:[^'\\\n]|\\.){32,})'|\"((?:[^\"\\\n]|\\.){32,})\")")
@@ -125,7 +125,12 @@ def _runs(words: Words) -> Iterator[_Attempt]:
 
 
 def _base85(text: bytes) -> Iterator[_Attempt]:
-    for match in _UNSPACED_RUN.finditer(text):
+    spaces = np.flatnonzero(np.frombuffer(b" " + text + b" ", np.uint8) - np.uint8(33) > 93)
+    done = 0
+    for start in spaces[:-1][np.diff(spaces) > 60].tolist():
+        if start < done or not (match := _UNSPACED_RUN.match(text, start)):
+            continue
+        done = match.end()
         if len(set(match[0][:200].translate(None, _BASE64_ALPHABET))) < 10:
             continue  # paths, rows and URLs have only a few kinds of punctuation
         run = b"".join(match[0].split())
@@ -194,10 +199,12 @@ def _dumps(words: Words) -> Iterator[_Attempt]:
     lengths = words.lengths.astype(np.uint8)
     if not (_eight_in_a_row(lengths == 2) or _eight_in_a_row(lengths == 4)):
         return
-    # A table of small numbers has those too, but no `6f` or `0x`.
+    # A table of small numbers has those too, but no `6f` or `0x`. So has prose, but not in hex.
     codes = np.frombuffer(words.text, np.uint8)
     starts = words.starts[np.flatnonzero((lengths == 2) | (lengths == 4))]
-    if not np.any((codes.take(starts) <= ord("9")) & (codes.take(starts + 1) > ord("9"))):
+    firsts = codes.take(starts)
+    is_mixed = (firsts <= ord("9")) & (codes.take(starts + 1) > ord("9"))
+    if not (is_mixed.any() and _eight_in_a_row(_CLASSES.take(firsts) & _NOT_HEX == 0)):
         return
     for dump in _HEX_DUMP.finditer(words.text):
         digits = b"".join(grouped or single for grouped, single in _HEX_DUMP_LINE.findall(dump[0]))

@@ -18,7 +18,7 @@ from sandbox.leaks.words import Hashes, Indices, Sieve, Words, split_words
 
 MAX_PHRASES = 2_500_000
 _PART_PHRASES = 250_000
-_ROW_LENGTHS_TRIED = 8
+_ROW_LENGTHS_TRIED = 12
 _MANY_COMMON_ANSWERS = 8
 
 

@@ -81,7 +81,7 @@ class _Tally:
 
     def add(self, passage: Passage) -> None:
         index = self._index
-        places, entries = index.find(passage.words)
+        places, entries = self._promising(*index.find(passage.words))
         if not len(entries):
             return
         order = np.lexsort((places, index.forms[entries]))
@@ -104,6 +104,15 @@ class _Tally:
         if (counted := in_excerpt | in_stretch | in_whole).any():
             self._count(passage, places[counted], entries[counted])
 
+    def _promising(self, places: Indices, entries: Indices) -> tuple[Indices, Indices]:
+        """Drop the forms with too few matches to count in any way. Most code has a stray idiom of some answer."""
+        index = self._index
+        forms = index.forms[entries]
+        letters = np.bincount(forms, index.weights[entries].astype(np.intp) + index.leads[entries])[forms]
+        may_be_whole = np.bincount(forms)[forms] >= ALL_OF_A_SHORT_ONE * index.own_totals[forms]
+        kept = (letters >= EXCERPT_LETTERS) | may_be_whole
+        return places[kept], entries[kept]
+
     def _in_scattered(
         self, entries: Indices, letters: Indices, steps: Indices, new_form: NDArray[np.bool_]
     ) -> NDArray[np.bool_]:
@@ -114,7 +123,7 @@ class _Tally:
         places = np.flatnonzero((np.bincount(runs)[runs] >= _SCATTERED_RUN_PHRASES) & index.is_own[entries])
         places = places[np.unique(clusters[places] * len(index.hashes) + entries[places], return_index=True)[1]]
         totals = np.bincount(clusters[places], letters[places], len(entries))
-        return totals[clusters] >= 2 * EXCERPT_LETTERS
+        return np.asarray(totals[clusters] >= 2 * EXCERPT_LETTERS)
 
     def _in_whole(self, entries: Indices) -> NDArray[np.bool_]:
         """Mark the matches of each form whose own text is nearly all here, however boilerplate spreads it out."""

@@ -70,7 +70,7 @@ class Form:
 
 
 def forms_of(file: IO[bytes], name: str, given: Collection[str], room: int) -> Iterator[Form]:
-    """Yield the answer and, if it is small, its outline, its disguises and its core, unless that is `given`."""
+    """Yield the answer and, if it is small, the forms that it often takes, and its core unless that is `given`."""
     plain = form_of(file, room)
     file.seek(0)
     data = file.read(_SMALL_BYTES + 1)
@@ -84,6 +84,8 @@ def forms_of(file: IO[bytes], name: str, given: Collection[str], room: int) -> I
                 form = form_of(io.BytesIO(disguise), room)
                 form.phrases = form.phrases[~np.isin(form.phrases["hash"], plain.phrases["hash"])]
                 yield form
+        if plain.row_lengths and (objects := _as_objects(data.decode(errors="replace"))):
+            yield form_of(io.BytesIO(objects.encode()), room)
         if plain.reach_words and may_be_code(data):
             yield form_of(io.BytesIO(data), room, outline=True)
     yield plain
@@ -246,6 +248,20 @@ def _core(text: str, given: Collection[str]) -> str | None:
     letters = {value: sum(map(str.isalnum, value)) for value in values if value.strip() not in given}
     core = max(letters, key=letters.__getitem__, default="")
     return core if core and letters[core] >= max(_CORE_LETTERS, sum(letters.values()) / 2) else None
+
+
+def _as_objects(table: str) -> str:
+    """Return the rows of a CSV or TSV table as JSON Lines, or nothing if it is neither."""
+    if table.startswith("{"):
+        return ""
+    delimiter = max(",\t;", key=table.partition("\n")[0].count)
+    try:
+        return "\n".join(
+            json.dumps(row, ensure_ascii=False)
+            for row in csv.DictReader(io.StringIO(table, newline=""), delimiter=delimiter)
+        )
+    except csv.Error:
+        return ""
 
 
 def _leaves(value: object) -> Iterator[str]:

@@ -47,6 +47,9 @@ def test_table_is_known_by_whole_rows(tmp_path):
         "columns moved": table([row[::-1] for row in rows], "\t"),
         "columns added": table([(str(n), *row, "checked") for n, row in enumerate(rows)]),
         "in a JSON string": json.dumps({"output": table(rows[:6])}),
+        "as JSON objects": json.dumps(
+            [dict(zip(HEADER.strip().split(","), row, strict=True)) for row in rows[:6]], indent=1
+        ),
         "as HTML": "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows[:6]),
     }
     innocent = {
