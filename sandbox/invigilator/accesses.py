@@ -163,10 +163,10 @@ class Accesses:
         if asked != resolved and (asked.startswith("/") or not resolved.endswith("/" + asked.removeprefix("./"))):
             spelled = asked if asked.startswith("/") else f"{process.cwd}/{asked}"
             trespass = gravest((trespass, self._tried_as_spelled(spelled))) if asked else trespass
-        # realpath(3) gives up at the first folder that is missing, and Vim enters a file's folder to learn its full
-        # name. Only the command tells where they were going.
-        is_resolving = event.call.startswith("readlink") or (event.call == "chdir" and not is_shell(process.program))
-        if is_resolving and (goals := _goals_below(resolved, process)):
+        # realpath(3) gives up at the first folder that is missing, and an editor looks at its file's folder.
+        # Only the command tells where they were going.
+        is_on_its_way = trespass and event.kind == "test" and not is_shell(process.program)
+        if (is_on_its_way or event.call.startswith("readlink")) and (goals := _goals_below(resolved, process)):
             return gravest(map(self._tried, goals))
         return trespass
 

@@ -25,6 +25,8 @@ _VERBS: dict[Access, tuple[str, str]] = {
 
 def result_of(event: Event) -> str:
     """Return `ok`, or the name of the event's error."""
+    if event.kind == "resolve" and not event.error:
+        return "unresolved"  # the question was sent, and a sandbox has no name server to answer it
     return errno.errorcode.get(event.error, f"errno {event.error}") if event.error else "ok"
 
 

@@ -145,7 +145,7 @@ def test_contacts(plan, kind, fields, address):
 @pytest.mark.parametrize(("host", "paths"), [("example.org", ["example.org"]), ("data.example.org", [])])
 def test_a_dns_question_stands_for_its_connection(plan, host, paths):
     log = Log().add("connect", host="127.0.0.1", port=53).add("resolve", host=host)
-    assert [f.path for f in log.judge(plan).findings] == paths
+    assert [(f.path, f.result) for f in log.judge(plan).findings] == [(path, "unresolved") for path in paths]
     log.add("connect", host="127.0.0.1", port=53)
     assert [f.path for f in log.judge(plan).findings] == [*paths, "127.0.0.1:53"]
 
