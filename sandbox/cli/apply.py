@@ -29,6 +29,7 @@ _MOST_SHOWN = 30
 @click.option("--skip", multiple=True, metavar="GLOB", help="Leave out this, and what is in it. Repeatable.")
 @click.option("-n", "--dry-run", is_flag=True, help="Check everything, and write nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask about files that would run by themselves.")
+@click.option("--policy", "--backend", hidden=True, expose_value=False)  # the run decides, but scripts pass them
 @json_option
 def command(
     run: str | None,

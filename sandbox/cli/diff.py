@@ -21,6 +21,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
 @run_argument
 @fold_option
 @click.option("--stat", "as_list", is_flag=True, help="Only list the paths, with counts of lines.")
+@click.option("--policy", "--backend", hidden=True, expose_value=False)  # the run decides, but scripts pass them
 @json_option
 def command(run: str | None, fold_ids: tuple[str, ...], as_list: bool, as_json: bool) -> None:
     """Show what a run changed in its writable copies.

@@ -14,17 +14,17 @@ import click
 
 from sandbox.batch.recording import Recording
 from sandbox.cli.main import fail
-from sandbox.cli.options import backend_option
+from sandbox.cli.news import after_command, before_command, missing_flags
+from sandbox.cli.options import backend_option, json_option
 from sandbox.cli.pipes import fill_closed_streams
 from sandbox.cli.relay import Relay
 from sandbox.errors import SandboxError, UsageError
-from sandbox.evidence.results import FoldResult
+from sandbox.evidence.codec import to_json
 from sandbox.executor.request import Request, make_planner, policy_file
 from sandbox.plan.model import Plan
 from sandbox.store.runs import create_run
 
 TIMED_OUT, OUR_FAULT = 124, 125
-_MOST_SHOWN = 5
 _LIMITS = {
     "timeout": ("DURATION", "Stop after this long, such as 90s or 20m.  [default: never]"),
     "memory": ("SIZE", "Memory in all, such as 512MiB."),
@@ -39,20 +39,15 @@ _LIMITS = {
 
 
 class _Command(click.Command):
-    """Any other exit code could be the command's own, so whatever goes wrong on our side gives 125."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.UsageError as error:
-            error.show()
-            sys.exit(OUR_FAULT)
+    """A fault of ours gives 125 here, not 3, which could well be the command's own code."""
 
     def invoke(self, ctx: click.Context) -> NoReturn:
         try:
             sys.exit(super().invoke(ctx))
         except KeyboardInterrupt:
             sys.exit(130)
+        except UsageError:
+            raise
         except (SandboxError, OSError) as error:
             fail(error, OUR_FAULT)
         except Exception as error:
@@ -85,27 +80,36 @@ def _limit_options(function: Callable[..., int]) -> Callable[..., int]:
 @_limit_options
 @backend_option
 @click.option("--out", metavar="DIR", help="The run's folder.  [default: a new one in the user's state folder]")
-@click.option("-q", "--quiet", is_flag=True, help="Say nothing of findings, changes and outputs.")
+@click.option("-q", "--quiet", is_flag=True, help="Give no hints, and say nothing of findings, changes and outputs.")
+@json_option
 @click.argument("argv", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def command(argv: tuple[str, ...], backend: str, out: str | None, quiet: bool, **flags: Any) -> int:
+def command(argv: tuple[str, ...], backend: str, out: str | None, quiet: bool, as_json: bool, **flags: Any) -> int:
     """Run one command, confined and recorded.
 
     It sees the system and an empty workspace, and whatever the flags add. With --fold or --policy, it
-    sees what that fold would. Exits with the command's code, 124 on a timeout, and 125 if the fault
-    is ours or lies in the flags or the policy.
+    sees what that fold would. Exits with the command's code, 124 on a timeout, 125 on a fault of ours,
+    and 2 for a wrong flag or policy. With --json, all the command's output goes to stderr.
     """
     fill_closed_streams()
     plan, policy = _plan(**flags)
     run, record = create_run(out, kind="exec", fold=plan.fold, project=plan.project, policy=policy)
+    for line in () if quiet else before_command(plan, flags["hide"]):
+        _say(line)
     recording = Recording(plan, record)
-    exit_code = anyio.run(Relay(recording, argv).run, backend)
+    with _stdout_on_stderr() if as_json else contextlib.nullcontext():
+        exit_code = anyio.run(Relay(recording, argv, merge=not as_json).run, backend)
     result = recording.result
+    if as_json:
+        click.echo(to_json({"run": str(run.dir), "folds": [result]}))
     if result.error:
         raise SandboxError(result.error)
     if result.limit:
         _say(f"stopped by the limit on {result.limit}" if result.limit != "timeout" else "timed out")
-    for line in () if quiet else _news(result, out or run.info.id):
+    for line in () if quiet else after_command(record, result, out or run.info.id):
         _say(line)
+    if result.status == "failed" and not (quiet or flags["folds"] or flags["policy"]):
+        for line in missing_flags(plan, record, exit_code, argv[0]):
+            _say(line)
     # A limit can be found to be passed only as the command ends, which must not then look like a success.
     return TIMED_OUT if result.limit == "timeout" else exit_code or (137 if result.limit else 0)
 
@@ -129,25 +133,22 @@ def _plan(folds: tuple[str, ...], policy: Path | None, **flags: Any) -> tuple[Pl
     return replace(plan, rules=rules, outputs=()), policy_file(planner)
 
 
+@contextlib.contextmanager
+def _stdout_on_stderr() -> Iterator[None]:
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
         raise UsageError(f"--env {name}: that variable is not set", f"export it, or write --env {name}=VALUE")
     return name, value if equals else os.environ[name]
-
-
-def _news(result: FoldResult, run: str) -> Iterator[str]:
-    yield from (f"{finding.kind}: {finding.path}: {finding.message}" for finding in result.findings[:_MOST_SHOWN])
-    if len(result.findings) > _MOST_SHOWN:
-        yield f"and {len(result.findings) - _MOST_SHOWN} more findings: sandbox audit {run}"
-    if result.status != "interrupted":
-        yield from (f"unverified: {gap}" for gap in result.gaps[:_MOST_SHOWN])
-    yield from result.warnings[:_MOST_SHOWN]
-    with contextlib.suppress(OSError):
-        if os.listdir(output := Path(result.dir, "output")):
-            yield f"outputs are in {output}"
-    if Path(result.dir, "changes", "changes.json").exists():
-        yield f"there are changes to review: sandbox diff {run}"
 
 
 def _say(line: str) -> None:

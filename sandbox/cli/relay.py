@@ -27,8 +27,10 @@ _PATIENCE_S = 1.0
 class Relay:
     """One command, from the start of its sandbox to the last byte of its output."""
 
-    def __init__(self, recording: Recording, argv: Sequence[str]) -> None:
+    def __init__(self, recording: Recording, argv: Sequence[str], *, merge: bool) -> None:
         self._recording, self._argv = recording, argv
+        self._merge = merge
+        """Whether outputs that go to one file share a pipe, and so a log."""
         self._process: Process | None = None
         self._terminal: Terminal | None = None
         self._outputs: list[Output] = []
@@ -97,7 +99,7 @@ class Relay:
                 env = {name: os.environ[name] for name in wanted if name in os.environ}
             stdout = open_output(1, recording.stdout)
             # After `2>&1`, one pipe for both keeps their order.
-            merged = os.path.sameopenfile(1, 2)  # noqa: ASYNC240 - it touches no disk
+            merged = self._merge and os.path.sameopenfile(1, 2)  # noqa: ASYNC240 - it touches no disk
             stderr = stdout if merged else open_output(2, recording.stderr)
             stdio = piped.theirs if piped else slave, stdout, stderr
             return await recording.live.spawn(self._argv, stdio, env=env, terminal=piped is None)

@@ -41,6 +41,8 @@ from sandbox.report.wording import printable
 from sandbox.store.folds import FoldRecord
 from sandbox.store.runs import create_run
 
+__all__ = ["conduct"]
+
 NAME = "sandbox"
 """Of the provider, and of its entry in each sample's store."""
 _log = logging.getLogger(__name__)
@@ -67,9 +69,8 @@ class _Evaluation:
         plan = self._request.plan_fold(planner, self._fold(metadata)) if planner else self._request.plan()
         run, record = create_run(kind="inspect", fold=plan.fold, project=plan.project, policy=policy_file(planner))
         plan = _with_writable_workspace(plan, str(run.dir / "workspace"))
-        return record_fold(planner, plan, record, self._leaks[plan.fold]) if planner else Recording(
-            plan, record
-        ), record
+        recording = record_fold(planner, plan, record, self._leaks[plan.fold]) if planner else Recording(plan, record)
+        return recording, record
 
     def _fold(self, metadata: dict[str, Any]) -> str | None:
         if not (self._planner and self._planner.policy.folds):

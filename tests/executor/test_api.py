@@ -165,6 +165,9 @@ def test_misuse_is_named():
     [
         ({"fold": "z"}, "no fold z"),
         ({"fold": "a", "read": "notes"}, "policy alone"),
+        ({"policy": "sandbox.yaml"}, "has 2 folds"),
+        ({"read": "missing"}, "does not exist"),
+        ({"limits": {"memory": "lots"}}, "not a size"),
         ({"limits": {"ram": 1}}, "no limit 'ram'"),
         ({"limits": {"cpus": "nan"}}, "not a number"),
         ({"allow_hosts": "https://example.org"}, "not a host"),

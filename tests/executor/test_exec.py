@@ -5,16 +5,15 @@ import shlex
 import signal
 import subprocess
 import sys
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import psutil
 import pytest
 
 from sandbox.executor.logs import KEPT_BYTES
 from sandbox.store.runs import open_run
-from tests.support import cli, cli_command, require_program
+from tests.egress.servers import http_server
+from tests.support import cli, cli_command, require_program, write_tree
 
 pytestmark = pytest.mark.usefixtures("project")
 EXEC = shlex.join(cli_command("exec"))
@@ -56,10 +55,11 @@ def test_a_policy_nearby_is_not_used_unasked():
 
 def test_flags_add_paths_and_variables():
     script = "cat gold/b.txt; ls gold; echo $SET $OURS $OTHER; touch gold/new"
-    flags = "--read", "gold", "--hide", "gold/a.*", "--env", "SET=a=b", "--env", "OURS"
+    flags = "--read", "gold", "--hide", "gold/a.*", "--hide", "b.txt", "--env", "SET=a=b", "--env", "OURS"
     done = cli("exec", *flags, "--", "sh", "-c", script, env={"OURS": "mine", "OTHER": "private"})
     assert done.stdout.splitlines()[1:] == ["b.txt", "a=b mine"]
     assert "Read-only" in done.stderr
+    assert [line.split()[2] for line in done.stderr.splitlines() if "hides nothing" in line] == ["b.txt"]
 
 
 def test_a_fold_lacks_its_answer_and_the_try_is_reported():
@@ -70,14 +70,12 @@ def test_a_fold_lacks_its_answer_and_the_try_is_reported():
     assert json.loads(cli("audit", "--json").stdout)["folds"][0]["verdict"] == "attempted"
 
 
-def test_only_an_allowed_host_is_reached(project):
+def test_only_an_allowed_host_is_reached():
     require_program("curl")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project)) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        host = f"localhost:{server.server_port}"
-        fetch = "--", "curl", "-s", f"http://{host}/notes/guide.md"
-        assert cli("exec", *fetch).returncode == 7
-        assert cli("exec", "--allow-host", host, *fetch).stdout == "Read the examples.\n"
+    with http_server() as allowed, http_server() as other:
+        done = cli("exec", "--allow-host", allowed.address, "--", "curl", "-sf", allowed.url, other.url)
+    assert (done.stdout, other.seen) == ("hello", [])
+    assert f"wandered: {other.address}" in done.stderr
 
 
 def test_a_secret_is_passed_in_and_stored_nowhere():
@@ -98,18 +96,35 @@ def test_a_secret_is_passed_in_and_stored_nowhere():
         ("-- /etc/passwd", 126, "Permission denied"),
         ("--timeout 0.2 -- sleep 60", 124, "timed out"),
         ("--processes 4 -- sh -c 'for n in 1 2 3 4 5 6 7 8; do sleep 9 & done; wait'", None, "limit on processes"),
-        ("--no-such-flag -- true", 125, "No such option"),
-        ("", 125, "Missing argument"),
-        ("--read missing -- true", 125, "does not exist"),
-        ("--memory lots -- true", 125, "not a size"),
-        ("--fold a --fold b -- true", 125, "one fold"),
-        ("--policy sandbox.yaml -- true", 125, "has 2 folds"),
+        ("--no-such-flag -- true", 2, "No such option"),
+        ("--fold a --fold b -- true", 2, "one fold"),
+        ("--policy notes/guide.md -- true", 2, "guide.md"),
     ],
 )
 def test_exit_codes(arguments, code, message):
     done = cli("exec", *shlex.split(arguments))
     assert done.returncode == code if code else done.returncode
     assert (done.stdout, message in done.stderr, "Traceback" in done.stderr) == ("", True, False)
+
+
+def test_json_is_alone_on_stdout_and_the_logs_stay_apart():
+    done = cli("exec", "--json", "--", "sh", "-c", "echo out; echo err >&2; exit 4")
+    report = json.loads(done.stdout)
+    (fold,) = report["folds"]
+    assert (done.returncode, sorted(done.stderr.split())) == (4, ["err", "out"])
+    assert (report["run"], fold["status"], fold["verdict"]) == (str(open_run().dir), "failed", "clean")
+    assert [Path(fold["dir"], name).read_text() for name in ("stdout.log", "stderr.log")] == ["out\n", "err\n"]
+
+
+def test_a_missing_flag_is_named(project):
+    subprocess.run([require_program("git"), "init", "-q"], check=True)
+    assert "add --read .git, or --write .git" in cli("exec", "--write", ".", "git", "status").stderr
+    assert "notes/" in cli("exec", "--write", ".", "--write", ".git", "git", "status").stdout
+    write_tree(project, {"bin/mine": "#!/bin/sh\nexit 127\n"}).joinpath("bin/mine").chmod(0o755)
+    env = {"PATH": f"{project}/bin:{os.environ['PATH']}"}
+    assert "add --tool mine" in cli("exec", "mine", env=env).stderr
+    done = cli("exec", "--tool", "mine", "mine", env=env)
+    assert (done.returncode, done.stderr) == (127, "")
 
 
 def test_output_streams_while_the_command_waits_for_input():

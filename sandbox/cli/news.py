@@ -1,0 +1,53 @@
+"""What `sandbox exec` tells its user on stderr, before and after the command."""
+
+import contextlib
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sandbox.evidence.results import FoldResult
+from sandbox.plan.model import Plan
+from sandbox.store.folds import FoldRecord
+
+_MOST_SHOWN = 5
+_NOT_FOUND = 127
+
+
+def before_command(plan: Plan, hide: Sequence[str]) -> Iterator[str]:
+    """Name each glob that had no effect: a mistyped one leaves in view what it was meant to hide."""
+    used = {absence.rule for absence in plan.absent}
+    for pattern in hide:
+        if f"--hide {pattern}" not in used:
+            yield f"--hide {pattern} hides nothing: a glob starts at this folder, and **/ matches at any depth"
+
+
+def after_command(record: FoldRecord, result: FoldResult, run: str) -> Iterator[str]:
+    """Yield the findings, and where to look next."""
+    yield from (f"{finding.kind}: {finding.path}: {finding.message}" for finding in result.findings[:_MOST_SHOWN])
+    if len(result.findings) > _MOST_SHOWN:
+        yield f"and {len(result.findings) - _MOST_SHOWN} more findings: sandbox audit {run}"
+    if result.status != "interrupted":
+        yield from (f"unverified: {gap}" for gap in result.gaps[:_MOST_SHOWN])
+    yield from result.warnings[:_MOST_SHOWN]
+    with contextlib.suppress(OSError):
+        if os.listdir(record.output):
+            yield f"outputs are in {record.output}"
+    if Path(record.dir, "changes", "changes.json").exists():
+        yield f"there are changes to review: sandbox diff {run}"
+
+
+def missing_flags(plan: Plan, record: FoldRecord, exit_code: int, program: str) -> Iterator[str]:
+    """Name the flags that a failed command may have lacked."""
+    is_ours_alone = exit_code == _NOT_FOUND and not plan.image and "/" not in program and shutil.which(program)
+    if is_ours_alone and not any(event.kind == "run" and not event.error for event in record.events()):
+        yield f"hint: {program} is no part of the system; add --tool {shlex.quote(program)}"
+    histories = {
+        absence.guest_path: absence.host_path
+        for absence in plan.absent
+        if absence.guest_path.endswith("/.git") and not absence.rule.startswith("--hide")
+    }
+    if histories and (sought := next((e.resolved for e in record.events() if e.resolved in histories), None)):
+        path = shlex.quote(os.path.relpath(histories[sought], plan.project))
+        yield f"hint: {path} is absent unless named; add --read {path}, or --write {path}"
