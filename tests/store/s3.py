@@ -82,6 +82,9 @@ def serve_s3(folder):
             _await_port(server, ports["s3.port"], folder / "weed.log")
             fs = s3fs.S3FileSystem(key=ADMIN_KEY, secret=SECRET, use_listings_cache=False)
             fs.mkdir(BUCKET)
+            # A bucket's first write makes its volume, and other writes at that moment may fail.
+            fs.pipe_file(f"{BUCKET}/first", b"first")
+            fs.rm_file(f"{BUCKET}/first")
             yield fs
         finally:
             server.kill()
