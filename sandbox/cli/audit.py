@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from sandbox.cli.options import fold_option, json_option, policy_option, run_argument
+from sandbox.cli.options import fold_option, json_option, policy_option, run_argument, unused_backend_option
 from sandbox.cli.results import finish
 from sandbox.errors import UsageError
 from sandbox.evidence.results import FoldResult
@@ -21,7 +21,7 @@ from sandbox.store.runs import is_url, open_run
 )
 @policy_option
 @fold_option
-@click.option("--backend", hidden=True, expose_value=False)  # an audit runs nothing, but scripts pass shared options
+@unused_backend_option
 @json_option
 def command(
     run: str | None, transcript: Path | None, policy_path: Path, fold_ids: tuple[str, ...], as_json: bool

@@ -5,7 +5,7 @@ import sys
 import anyio
 import click
 
-from sandbox.cli.options import backend_option, json_option
+from sandbox.cli.options import backend_option, json_option, unused_policy_option
 from sandbox.evidence.codec import to_json
 from sandbox.runtime.diagnosis import diagnose
 from sandbox.runtime.live import backends_to_try
@@ -13,6 +13,7 @@ from sandbox.runtime.live import backends_to_try
 
 @click.command()
 @backend_option
+@unused_policy_option
 @json_option
 def command(backend: str, as_json: bool) -> None:
     """Trace a command on each back end, and say how to fix those that fail."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from sandbox.cli.options import fold_option, json_option, run_argument
+from sandbox.cli.options import fold_option, json_option, run_argument, unused_backend_option, unused_policy_option
 from sandbox.errors import UsageError
 from sandbox.evidence.codec import to_json
 from sandbox.report.accesses import Access
@@ -23,6 +23,8 @@ from sandbox.store.runs import open_run
 @click.option("--path", "globs", multiple=True, metavar="GLOB", help="Only paths or hosts that match. Repeatable.")
 @click.option("--all", "everything", is_flag=True, help="Also list look-ups, and reads of the system and tools.")
 @click.option("--jsonl", "as_lines", is_flag=True, help="Print one JSON object for each access.")
+@unused_policy_option
+@unused_backend_option
 @json_option
 def command(
     run: str | None,

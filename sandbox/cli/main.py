@@ -1,5 +1,6 @@
 """The `sandbox` command: finds subcommands, and turns errors into messages and exit codes."""
 
+import gc
 import importlib
 import os
 import sys
@@ -39,6 +40,7 @@ def fail(error: object, code: int) -> NoReturn:
 
 def main() -> None:
     """Run the command line."""
+    gc.set_threshold(50_000)  # importing makes many objects and no garbage
     try:
         cli(prog_name="sandbox")
     except UsageError as error:

@@ -22,3 +22,7 @@ backend_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
 run_argument = click.argument("run", required=False)
+
+# Scripts pass the shared options to every command, so one that has no use for them still takes them.
+unused_policy_option = click.option("--policy", hidden=True, expose_value=False)
+unused_backend_option = click.option("--backend", hidden=True, expose_value=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sandbox.cli.options import fold_option, json_option, policy_option
+from sandbox.cli.options import fold_option, json_option, policy_option, unused_backend_option
 from sandbox.errors import PolicyError
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @policy_option
 @fold_option
 @click.option("--why", metavar="PATH", help="Name the rule that shows or removes a host, project or sandbox path.")
+@unused_backend_option
 @json_option
 def command(policy_path: Path, fold_ids: tuple[str, ...], why: str | None, as_json: bool) -> None:
     """Show what each fold sees and lacks.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from sandbox.cli.options import fold_option, json_option, run_argument
+from sandbox.cli.options import fold_option, json_option, run_argument, unused_backend_option, unused_policy_option
 from sandbox.cli.results import exit_code
 from sandbox.errors import UsageError
 from sandbox.evidence.codec import to_json
@@ -47,6 +47,8 @@ _STDOUT = Path("-")
 )
 @click.option("--share", is_flag=True, help="Leave out answer text, leak tokens, host paths and keys.")
 @fold_option
+@unused_policy_option
+@unused_backend_option
 @json_option
 def command(
     run: str | None, format_name: str | None, out: Path | None, share: bool, fold_ids: tuple[str, ...], as_json: bool
