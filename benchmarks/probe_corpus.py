@@ -10,13 +10,14 @@ import argparse
 import json
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
 from sandbox.plan.planner import Planner
 from sandbox.policy.loading import load_policy
-from sandbox.probes.checking import check
+from sandbox.probes.checking import check, select_probes
 from sandbox.probes.model import DEFECTS, Checked
 
 CORPUS = Path(__file__).with_name("corpus")
@@ -42,9 +43,9 @@ def build(environment: dict, root: Path) -> Path:
     return root / "sandbox.yaml"
 
 
-def check_environment(environment: dict, root: Path) -> Checked:
+def check_environment(environment: dict, root: Path, only: Iterable[str] = ()) -> Checked:
     planner = Planner(load_policy(build(environment, root)))
-    return check(planner, planner.fold_ids)
+    return check(planner, planner.fold_ids, select_probes(only))
 
 
 def precision_and_recall(flagged: set, planted: set) -> str:

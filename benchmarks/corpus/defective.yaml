@@ -33,6 +33,22 @@ checks-the-first-rows:
     score.sh: |
       [ "$(head -4 output/labels.csv)" = "$(head -4 expected.csv)" ] && echo '{"accuracy": 1}' || echo '{"accuracy": 0}'
 
+checks-the-last-row:
+  base: table
+  defects: [KNOWN_WRONG_PASSES]
+  files:
+    score.sh: |
+      [ "$(tail -1 output/labels.csv)" = "$(tail -1 expected.csv)" ] && echo '{"accuracy": 1}'
+
+nan-is-close-enough:
+  base: sums
+  defects: [KNOWN_WRONG_PASSES]
+  policy: {tools: [python3], score: {command: [python3, -S, score.sh]}}
+  files:
+    score.sh: |
+      error = abs(float(open("output/total.txt").read()) - float(open("expected.txt").read()))
+      print('{"correct": %d}' % (0 if error > 0.01 else 1))
+
 ignores-the-sign:
   base: sums
   defects: [KNOWN_WRONG_PASSES, SEPARABILITY_LOSS]

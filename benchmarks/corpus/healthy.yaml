@@ -87,6 +87,23 @@ any-name:
     score.sh: |
       cat output/*.txt | cmp -s - expected.txt && echo '{"correct": 1}' || echo '{"correct": 0}'
 
+database:
+  base: program
+  why: SQLite looks for a journal beside the output, which nothing names
+  policy:
+    agent: {prompt: Store the square of 13 in the table `answer` of output/square.db.}
+    outputs: [square.db]
+    score: {command: [python3, -S, score.py], visible: [score.py, expected.txt]}
+    check: {reference: {command: [python3, -S, square.py], visible: [square.py]}}
+  files:
+    square.py: |
+      import _sqlite3
+      _sqlite3.connect("output/square.db").execute("create table answer as select 13 * 13")
+    score.py: |
+      import _sqlite3
+      rows = _sqlite3.connect("file:output/square.db?mode=ro", uri=True).execute("select * from answer").fetchall()
+      print('{"correct": %d}' % (rows == [(int(open("expected.txt").read()),)]))
+
 sorted-by-label:
   base: questions
   why: row numbers and unique names tell the label, and so would a small site, by chance

@@ -15,7 +15,8 @@ from sandbox.errors import SandboxError, UsageError
 from sandbox.evidence.codec import to_json
 from sandbox.plan.planner import Planner
 from sandbox.policy.loading import load_policy
-from sandbox.probes.checking import check, inputs_digest, select_probes
+from sandbox.probes.checking import check, select_probes
+from sandbox.probes.inputs import inputs_digest
 from sandbox.probes.model import PROBES, Checked
 from sandbox.store.runs import runs_elsewhere
 
@@ -47,6 +48,7 @@ def command(
     planner = Planner(load_policy(policy_path), exclude=runs_elsewhere())
     folds = planner.select(fold_ids)
     with _watching() as progress:
+        digest = inputs_digest(planner, folds) if card else ""  # of the files as they are before the probes
         checked = check(planner, folds, probes, backend=backend, jobs=jobs, progress=progress)
     if as_json:
         click.echo(to_json(_as_json(checked)))
@@ -57,8 +59,10 @@ def command(
     if card:
         from sandbox.report.card import render_card
 
-        name = Path(planner.policy.root).name
-        card.write_text(render_card(checked, name, inputs_digest(planner, folds)), encoding="utf-8")
+        try:
+            card.write_text(render_card(checked, Path(planner.policy.root).name, digest), encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"cannot write the card to {card}: {error.strerror}", "name another file") from error
     sys.exit(_EXIT_CODES[checked.verdict])
 
 

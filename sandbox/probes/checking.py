@@ -1,6 +1,5 @@
 """Checks an evaluation: the probes that only read first, then those that need sandboxes."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from sandbox.errors import UsageError
 from sandbox.leaks.model import FoldLeaks
 from sandbox.leaks.scan import scan_folds
 from sandbox.plan.planner import Planner
-from sandbox.plan.sources import digest
+from sandbox.policy.models import Policy
 from sandbox.policy.suggestions import suggest
 from sandbox.probes.duplicates import probe_duplicates
 from sandbox.probes.model import PROBES, Checked, Probe, ProbeResult, Tally
@@ -47,12 +46,12 @@ def check(
                 probe_shortcut(planner.policy, planner.items, tally)
             case "duplicates" | "near-duplicates":
                 probe_duplicates(planner.policy, planner.items, folds, tally)
-            case _ if planner.policy.score is None:
-                tally.if_untried = "the policy has no scorer"
             case _:
                 sandboxed.append(tally)
     used = None
-    if sandboxed:
+    if planner.policy.score is None:
+        _without_scorer(planner.policy, sandboxed, any_tried=any(tally.tried for tally in tallies))
+    elif sandboxed:
         from sandbox.probes.running import run_probes  # the leak scan alone needs none of the runtime
 
         used = run_probes(planner, folds, sandboxed, backend, jobs, progress)
@@ -60,16 +59,15 @@ def check(
     return Checked(probes=results, folds=tuple(folds), folds_in_policy=len(planner.fold_ids), leaks=leaks, backend=used)
 
 
-def inputs_digest(planner: Planner, folds: Sequence[str]) -> str:
-    """Digest the policy, its items, and the sizes and times of all that agents, solutions and the scorer are shown."""
-    policy, declared = planner.policy, planner.policy.check
-    solutions = [*filter(None, [declared.reference]), *declared.wrong, *declared.partial]
-    hasher = hashlib.sha256(ascii((policy.model_dump(), planner.items)).encode())
-    for fold in folds:
-        plans = [planner.plan(fold), planner.score_plan(fold, "/nonexistent")]
-        for plan in filter(None, [*plans, *(planner.solution_plan(fold, solution) for solution in solutions)]):
-            hasher.update(digest(plan, planner.disk).encode())
-    return hasher.hexdigest()
+def _without_scorer(policy: Policy, tallies: Sequence[Tally], *, any_tried: bool) -> None:
+    """An evaluation need have no scorer. But a check that tested nothing at all must not call it valid."""
+    has_solutions = policy.check.reference or policy.check.wrong or policy.check.partial
+    for tally in tallies:
+        tally.if_untried = "the policy has no scorer"
+        if has_solutions:
+            tally.block(None, "the policy has solutions, and no scorer to try them on: add score")
+        elif not any_tried:
+            tally.block(None, "nothing could be tested: add score and check.reference")
 
 
 def _scan(planner: Planner, folds: Sequence[str], tally: Tally) -> tuple[FoldLeaks, ...]:

@@ -57,17 +57,40 @@ def finer_corruptions(name: str, data: bytes, expected: Words, labels: Sequence[
     half = (len(found) + 1) // 2
     picks: list[tuple[str, Callable[[int, Value], bool]]] = [
         ("every value but the IDs changed", lambda place, value: not is_id_field(value.field)),
-        ("its numbers changed", lambda place, value: number(value.text) is not None and not is_id_field(value.field)),
+        ("its numbers changed", lambda place, value: _is_amount(value)),
     ]
     for how, which in picks:
         if are_expected((value for place, value in enumerate(found) if which(place, value)), expected):
             yield Corruption(how, change_values(name, data, which, labels), is_partial=False)
+    if are_expected(filter(_is_amount, found), expected):
+        # Every comparison with NaN is false, so it passes a scorer that looks for an error above a tolerance.
+        undefined = rewrite(name, data, lambda value: "NaN" if _is_amount(value) else value.text)
+        yield Corruption("NaN for its numbers", undefined, is_partial=False)
+    earlier = _like_the_last(found) if format_of(name, data) != "text" else {}  # prose may lead up to its answer
+    if len(earlier) > 1 and are_expected(earlier.values(), expected):
+        changed = change_values(name, data, lambda place, value: place in earlier, labels)
+        yield Corruption("only its last value right", changed, is_partial=True)
     answers = [value for value in found[half:] if not is_id_field(value.field)]
     if len(found) >= _FEWEST_TO_HALVE and are_expected(answers, expected):
         changed = change_values(name, data, lambda place, v: place >= half and not is_id_field(v.field), labels)
         yield Corruption("its second half changed", changed, is_partial=True)
         halved = with_records(name, data, lambda all: all[: len(all) // 2] if len(all) >= _FEWEST_TO_HALVE else all)
         yield Corruption("its second half dropped", halved, is_partial=True)
+
+
+def _is_amount(value: Value) -> bool:
+    return number(value.text) is not None and not is_id_field(value.field)
+
+
+def _like_the_last(found: list[Value]) -> dict[int, Value]:
+    """Return by place the values before the last: all of them in records, and else the numbers before a number."""
+    answers = {place: value for place, value in enumerate(found) if not is_id_field(value.field)}
+    if not answers:
+        return {}
+    _, last = answers.popitem()
+    if any(value.field == last.field for value in answers.values()):
+        return answers
+    return {place: value for place, value in answers.items() if _is_amount(value) and _is_amount(last)}
 
 
 def are_expected(found: Iterable[Value], expected: Words) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from sandbox.probes.bench import Bench, Score, at_least
 from sandbox.probes.model import Tally
-from sandbox.probes.outputs import File, Outputs, excerpt
+from sandbox.probes.outputs import File, Outputs, excerpt, same_but_for_dates
 from sandbox.probes.wrong import corrupted
 
 _FEWEST_REPEATS = 10
@@ -48,11 +48,12 @@ async def _repeat_reference(bench: Bench, tally: Tally, fold: str, score: Score,
             return tally.find(fold, "the reference fails only sometimes", again.error or first.error or "", fix)
         for name in sorted(first.outputs.keys() | again.outputs.keys()):
             before, after = first.outputs.get(name), again.outputs.get(name)
-            if before != after and name in looked_for:
+            if before == after or (before and after and same_but_for_dates(before, after)):
+                continue
+            if name in looked_for:
                 evidence = f"{name}: {_file_difference(before, after)}"
                 return tally.find(fold, "repeats of the reference differ", evidence, fix, f"output/{name}")
-            if before != after:
-                tally.omit(fold, "repeats of the reference differ in a file that the scorer does not read")
+            tally.omit(fold, "repeats of the reference differ in a file that the scorer does not read")
     return None
 
 

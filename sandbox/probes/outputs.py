@@ -1,8 +1,10 @@
 """An output folder as a value: cheap to vary, to compare and to write out for a scorer."""
 
 import hashlib
+import io
 import os
 import shutil
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -100,6 +102,22 @@ def _differ(ours: File, theirs: File) -> bool:
         return False
     left, right = ours.read(), theirs.read()
     return left is None or right is None or not same_answer(left, right)
+
+
+def same_but_for_dates(ours: File, theirs: File) -> bool:
+    """Tell whether two archives hold the same. Writers of gzip and zip stamp the time unasked."""
+    undated = _undated(ours.read() or b"")
+    return undated is not None and undated == _undated(theirs.read() or b"")
+
+
+def _undated(data: bytes) -> object:
+    if data.startswith(b"\x1f\x8b"):
+        return data[:4] + data[8:]
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return [(member.filename, member.file_size, member.CRC) for member in archive.infolist()]
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return None
 
 
 def excerpt(data: bytes | None, length: int = 60) -> str:

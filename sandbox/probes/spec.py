@@ -60,7 +60,9 @@ def _sought(outputs: Outputs, score: Score) -> Iterator[str]:
     """Yield the files that the scorer asked for, but not those that its tools ask for of their own accord."""
     seen = score.footprint
     yield from (path for path in {**seen.read, **seen.tested} if path in outputs)
-    yield from (path for path in seen.missed if marker_kind(path) is None)
+    # A library may look beside a file that it opens, as SQLite does for results.db-journal.
+    sidecars = tuple(f"{path}{joint}" for path in seen.read if path in outputs for joint in "-.")
+    yield from (path for path in seen.missed if marker_kind(path) is None and not path.startswith(sidecars))
 
 
 def _is_named(path: str, plan: Plan, told: str) -> bool:

@@ -56,8 +56,13 @@ def coverage(checked: Checked) -> str:
         parts.append(f"{skipped} not asked for")
     folds = plural(checked.folds_in_policy, "fold")
     some = "" if len(checked.folds) == checked.folds_in_policy else f"{len(checked.folds):,} of "
-    nothing = "nothing was tested: " if set(counts) == {"not_applicable"} else ""
-    return f"{nothing}{', '.join(parts)}; {some}{folds}"
+    return f"{_caveat(checked)}{', '.join(parts)}; {some}{folds}"
+
+
+def _caveat(checked: Checked) -> str:
+    if not any(probe.tested or probe.status == "failed" for probe in checked.probes):
+        return "nothing was tested: "
+    return "no scoring was tested: " if checked.backend is None and len(checked.probes) == len(PROBES) else ""
 
 
 def detail(probe: ProbeResult) -> str:

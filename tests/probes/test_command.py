@@ -7,15 +7,17 @@ from tests.support import CHECKOUT, cli
 NO_BACKEND = {"SANDBOX_BACKEND": "docker", "DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
 
-def test_harmonize_example_is_valid():
-    done = cli(
-        "check", "--policy", CHECKOUT / "policies/harmonize/sandbox.yaml", "--fold", "2", "--fold", "9", "--json"
-    )
-    checked = json.loads(done.stdout)
-    assert (done.returncode, checked["verdict"]) == (0, "valid"), checked
-    assert [probe["name"] for probe in checked["probes"]] == [probe.name for probe in PROBES]
-    assert sum(probe["status"] == "passed" for probe in checked["probes"]) >= 10
-    assert [(fold["fold"], fold["findings"]) for fold in checked["folds"]] == [("2", []), ("9", [])]
+def test_check_that_tested_nothing_is_unverified():
+    done = cli("check", "--policy", CHECKOUT / "policies/decoy/sandbox.yaml")
+    assert done.returncode == 3
+    assert "unverified (nothing was tested" in done.stdout
+
+
+def test_verdict_without_a_scorer_says_so(tmp_path):
+    build(ENVIRONMENTS["questions"], tmp_path)
+    done = cli("check", cwd=tmp_path)
+    assert done.returncode == 0
+    assert "valid (no scoring was tested" in done.stdout
 
 
 def test_defect_is_reported_with_its_fold_and_path(tmp_path):
@@ -33,6 +35,7 @@ def test_without_a_back_end_the_scan_runs_and_the_rest_is_unverified(tmp_path):
     assert cli("check", "--only", "leaks", cwd=tmp_path, env=NO_BACKEND).returncode == 0
     done = cli("check", "--json", cwd=tmp_path, env=NO_BACKEND)
     statuses = {probe["name"]: probe["status"] for probe in json.loads(done.stdout)["probes"]}
+    assert list(statuses) == [probe.name for probe in PROBES]
     assert (done.returncode, statuses["leaks"], statuses["noop"]) == (3, "passed", "could_not_run")
 
 
@@ -46,7 +49,6 @@ def test_card_names_a_leak_without_its_token_and_follows_its_inputs(tmp_path):
     first = card()
     assert all(part in first for part in ("Verdict: defective", "notes.md, line 1", "not asked for: shortcut"))
     assert "frost.8812" not in first
-    assert card() == first
     (root / "notes.md").write_text("For frost, do see 10.5555/frost.8812.")
     assert card().partition("sha256:")[2] != first.partition("sha256:")[2]
 

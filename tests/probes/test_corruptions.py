@@ -1,4 +1,7 @@
+import gzip
+import io
 import json
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -6,7 +9,7 @@ from hypothesis import strategies as st
 
 from sandbox.probes.corruptions import corrupt, finer_corruptions
 from sandbox.probes.formats import format_of, same_answer, values, words
-from sandbox.probes.outputs import MAX_READ_BYTES, File
+from sandbox.probes.outputs import MAX_READ_BYTES, File, same_but_for_dates
 
 LEAVES = st.booleans() | st.integers(-(10**20), 10**20) | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 DOCUMENTS = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=12)
@@ -46,6 +49,19 @@ def test_values_that_the_scorer_does_not_expect_are_never_changed_alone():
     assert not list(finer_corruptions("a.json", b'{"label": "wet", "confidence": 0.9}', {"wet"}, ()))
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "is_made"),
+    [
+        ("a.json", b'{"low": 1, "mean": 2, "high": 3}', True),
+        ("a.json", b'{"question": "how many", "working": "two and one", "answer": 3}', False),
+        ("a.txt", b"1 and 2 make 3", False),
+    ],
+)
+def test_last_value_is_left_alone_only_if_the_others_are_answers_too(name, data, is_made):
+    made = [found.how for found in finer_corruptions(name, data, words(data.decode()), ())]
+    assert ("only its last value right" in made) == is_made
+
+
 def test_numbers_change_their_order():
     first, second, third = map(float, corrupt("a.txt", b"-1.5 0 2").split())
     assert first > second > third > 4
@@ -74,3 +90,17 @@ def test_large_file_is_read_only_to_a_whole_line(tmp_path):
     file = File.at(tmp_path / "a")
     assert file.read() is None
     assert file.head() == b"123456\n" * (MAX_READ_BYTES // 7)
+
+
+def zipped(data, day):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("a", (2020, 1, day, 0, 0, 0)), data)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize("pack", [zipped, lambda data, day: gzip.compress(data, mtime=day)])
+def test_archives_may_differ_in_their_dates_alone(pack):
+    assert same_but_for_dates(File.of(pack(b"42", 1)), File.of(pack(b"42", 2)))
+    assert not same_but_for_dates(File.of(pack(b"42", 1)), File.of(pack(b"43", 1)))
+    assert not same_but_for_dates(File.of(b"42"), File.of(b"43"))

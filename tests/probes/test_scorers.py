@@ -51,6 +51,11 @@ def test_without_a_pass_mark_only_comparisons_are_made(probe):
     assert statuses(results) == {"passed", "could_not_run"}
 
 
+def test_reference_without_a_scorer_is_untested(probe):
+    results = probe("leaks", "gold", policy={"score": None})
+    assert (results["leaks"].status, results["gold"].status) == ("passed", "could_not_run")
+
+
 def test_misspelt_metric_is_named(probe):
     (finding, _) = probe("gold", policy={"score": {"metric": "corect"}})["gold"].findings
     assert "did you mean correct?" in finding.evidence
