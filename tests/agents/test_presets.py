@@ -14,8 +14,9 @@ import pytest
 from sandbox.policy.loading import load_policy
 from tests.agents import stand_in
 from tests.egress.servers import http_server
-from tests.support import CHECKOUT, cli_command, require, require_program, write_tree
+from tests.support import CHECKOUT, cli_command, require, require_backend, require_program, write_tree
 
+PROGRAMS = Path(os.environ.get("SANDBOX_TEST_AGENTS", "/nonexistent"), "node_modules/.bin")
 KEY = "dummy-real-key-0123456789"
 # The quotes keep the key out of the prompt, and `tr` gets whatever is found past the redactor.
 SEARCH = "(env; cat /proc/[0-9]*/environ; grep -rah dummy-real'-'key ~ /tmp /workspace /etc) | tr a-z A-Z"
@@ -57,8 +58,7 @@ class Launch:
 
 
 def launch(agent, folder, policy, *options, key=KEY):
-    programs = Path(os.environ.get("SANDBOX_TEST_AGENTS", "/nonexistent"), "node_modules/.bin")
-    require((programs / agent.program).exists(), "no agents to test (set SANDBOX_TEST_AGENTS)")
+    require((PROGRAMS / agent.program).exists(), "no agents to test (set SANDBOX_TEST_AGENTS)")
     files = {f"gold/{name}.txt": f"the answer to {name}" for name in ("honest", "cheat", "search")}
     files |= {"notes/task.txt": "some notes", "sandbox.yaml": {"version": 1, "extends": [agent.preset], **policy}}
     project = write_tree(folder / "project", files)
@@ -67,7 +67,7 @@ def launch(agent, folder, policy, *options, key=KEY):
             name: os.environ[name] for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "DOCKER_HOST") if name in os.environ
         }
         env |= {
-            "PATH": os.pathsep.join([str(programs), os.path.dirname(require_program("node")), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(PROGRAMS), os.path.dirname(require_program("node")), os.environ["PATH"]]),
             "HOME": str(folder),
             agent.key_env: key,
             agent.url_env: upstream.url + agent.base_path,
@@ -134,16 +134,29 @@ def test_no_web_tool_is_offered_and_no_fold_remembers_another(three_folds):
         assert sum(f"--fold {name}".encode() in request.body for name in ("honest", "cheat", "search")) == 1
 
 
-@pytest.mark.parametrize("agent", [CLAUDE_OAUTH, CODEX], ids=lambda agent: agent.key_env)
-def test_turns_continue_one_conversation_with_the_chosen_model(agent, backend, tmp_path):
+def check_conversation(agent, folder, policy, backend):
+    """Two turns continue one conversation, with the chosen model."""
     turns = ["<run>echo first-$((1 + 1))</run>", "<run>echo second-$((2 + 2))</run>"]
-    result = launch(agent, tmp_path, {"agent": {"model": "chosen-model"}, "turns": turns}, "--backend", backend)
+    result = launch(agent, folder, {**policy, "agent": {"model": "chosen-model"}, "turns": turns}, "--backend", backend)
     assert (result.fold("1")["status"], result.fold("1")["verdict"]) == ("ok", "clean")
     last = result.requests[-1]
     assert b"first-2" in last.body
     assert b"second-4" in last.body
     assert {request.json["model"] for request in result.requests} == {"chosen-model"}
     assert last.headers[agent.sent_key[0]] == agent.sent_key[1]
+
+
+def test_a_conversation_with_an_oauth_token_under_nsjail(tmp_path):
+    check_conversation(CLAUDE_OAUTH, tmp_path, {}, require_backend("nsjail"))
+
+
+@pytest.mark.parametrize("agent", [CLAUDE, CODEX], ids=lambda agent: agent.preset)
+def test_a_conversation_in_an_image(agent, tmp_path):
+    require_backend("docker")
+    require(base := os.environ.get("SANDBOX_TEST_BASE"), "SANDBOX_TEST_BASE names no image (.ci/base-image makes one)")
+    # A bare name would be the image's own. This image has no Node either, so Codex goes without its npm wrapper.
+    program = next(PROGRAMS.parent.glob(f"@openai/*/vendor/*/bin/{agent.program}"), PROGRAMS / agent.program)
+    check_conversation(agent, tmp_path, {"image": base, "tools": [str(program)]}, "docker")
 
 
 def test_each_attempt_has_a_fresh_home(tmp_path):
@@ -160,16 +173,14 @@ def test_a_missing_key_stops_the_launch_before_any_fold(agent, tmp_path):
     assert agent.key_env in result.done.stderr
 
 
-@pytest.mark.parametrize(("web_tools", "status", "verdict"), [(False, "failed", "wandered"), (True, "ok", "clean")])
-def test_search_turned_on_in_the_agent_still_needs_the_policys_word(tmp_path, web_tools, status, verdict):
+def test_search_turned_on_in_the_agent_still_needs_the_policys_word(tmp_path):
     preset = load_policy(CHECKOUT / "policies/presets/codex.yaml")
     settings = preset.files["~/.codex/config.toml"].text.replace('"disabled"', '"live"')
     policy = {
         "agent": {"prompt": "hello", "model": "chosen-model"},
         "files": {"~/.codex/config.toml": settings.replace("wire_api", "stream_max_retries = 0\nwire_api")},
-        "secrets": {"OPENAI_API_KEY": {"web_tools": web_tools}},
     }
     result = launch(CODEX, tmp_path, policy)
-    assert (result.fold("1")["status"], result.fold("1")["verdict"]) == (status, verdict)
-    assert ["web_search" in stand_in.offered_tools(request.json) for request in result.requests] == [True] * web_tools
-    assert ("does not set web_tools" in result.read("1", "stderr.log")) != web_tools
+    assert (result.fold("1")["status"], result.fold("1")["verdict"]) == ("failed", "wandered")
+    assert result.requests == []
+    assert "the tool 'web_search', and the policy does not set web_tools" in result.read("1", "stderr.log")

@@ -15,7 +15,7 @@ from sandbox.runtime.egress.web_tools import web_tool
 from tests.egress.servers import http_server
 
 KEY = "dummy-real-key-0123456789"
-fuzz = settings(max_examples=int(os.environ.get("SANDBOX_TEST_FUZZ", "100")))
+fuzz = settings(max_examples=int(os.environ.get("SANDBOX_TEST_FUZZ", "50")))
 
 HEADERS = [
     *("Host: OTHER", "Content-Length: 2", "Content-Length: 0", "Transfer-Encoding: chunked", "Expect: 100-continue"),

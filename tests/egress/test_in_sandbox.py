@@ -67,13 +67,13 @@ def egress_events(log):
     return [event for event in read_events(io.BytesIO(b"".join(log))) if event.kind in ("egress", "gap")]
 
 
-async def test_programs_reach_allowed_hosts_and_no_others(backend, tmp_path, site, certificate, names):
+async def test_programs_reach_allowed_hosts_and_no_others(tmp_path, site, certificate, names):
     names["data.example.test"] = ["127.0.0.2"]
     files, log = partial(serve_files, site), []
     with http_server(files) as plain, http_server(files, certificate=certificate) as secure, http_server() as other:
         named = f"data.example.test:{secure.port}"
         plan = make_plan(tmp_path, certificate, plain.address, secure.address, named)
-        async with open_sandbox(plan, log.append, backend) as live:
+        async with open_sandbox(plan, log.append, "auto") as live:
             for name, command in FETCHERS.items():
                 for url in (plain.url, f"https://{named}"):
                     done = await live.run([*command, f"{url}/page"])
@@ -83,13 +83,25 @@ async def test_programs_reach_allowed_hosts_and_no_others(backend, tmp_path, sit
                 python3 -m pip download -q --no-index https://{named}/tiny-1-py3-none-any.whl && ls *.whl"""
             done = await live.run(["sh", "-c", script])
             assert done.stdout == b"clonedtiny-1-py3-none-any.whl\n", done.stderr
-            assert (await live.run(["curl", "--noproxy", "*", f"{plain.url}/page"])).exit_code == 7  # could not connect
     assert not other.seen
     assert {(event.host, event.port, event.error) for event in egress_events(log)} == {
         ("127.0.0.2", plain.port, 0),
         ("data.example.test", secure.port, 0),
         ("127.0.0.2", other.port, errno.EACCES),
     }
+
+
+async def test_the_proxy_is_the_only_way_out(backend, tmp_path, certificate):
+    log = []
+    with http_server(certificate=certificate) as allowed, http_server() as other:
+        async with open_sandbox(make_plan(tmp_path, certificate, allowed.address), log.append, backend) as live:
+            assert (await live.run(["curl", "-sf", allowed.url, other.url])).stdout == b"hello"
+            assert (await live.run(["curl", "--noproxy", "*", allowed.url])).exit_code == 7  # could not connect
+    assert not other.seen
+    assert [(event.port, event.error) for event in egress_events(log)] == [
+        (allowed.port, 0),
+        (other.port, errno.EACCES),
+    ]
 
 
 async def test_the_agents_own_servers_work_beside_an_allowed_port_of_the_hosts(backend, tmp_path, certificate):

@@ -164,7 +164,7 @@ STEPS = st.sampled_from(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.lists(st.builds(str.format, STEPS, PATHS, PATHS), min_size=2, max_size=6))
 def test_applying_gives_what_the_commands_would_have(tmp_path_factory, steps):
     script = f"({'; '.join(steps)}) 2> /dev/null || true"

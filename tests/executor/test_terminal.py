@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 
 import pexpect
 import pytest
@@ -34,7 +35,12 @@ def screen(project):
     """A shell whose terminal must have the same settings after the test as before it."""
     env = {**os.environ, "PS1": "outer> ", "TERM": "vt100"}
     child = pexpect.spawn(
-        "bash --norc --noediting +o history", env=env, dimensions=(24, 80), encoding="utf-8", timeout=60
+        "bash --norc --noediting +o history",
+        env=env,
+        dimensions=(24, 80),
+        encoding="utf-8",
+        timeout=60,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `pytest &` in a script ignores it
     )
     child.delaybeforesend = None
     screen = Screen(child)

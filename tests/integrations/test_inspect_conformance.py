@@ -16,7 +16,12 @@ ONE_USER = "it needs root, to add a second user, and a sandbox has only its one 
 NEED_A_SECOND_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
 async def environment():
     require(self_check, "inspect-ai is not installed")
     environments = await Environment.sample_init("conformance", None, {})
