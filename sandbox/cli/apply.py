@@ -7,7 +7,7 @@ import click
 from wcmatch import glob
 
 from sandbox.cli.main import fail
-from sandbox.cli.options import fold_option, json_option, run_argument
+from sandbox.cli.options import fold_option, json_option, run_argument, unused_backend_option, unused_policy_option
 from sandbox.errors import UsageError
 from sandbox.evidence.codec import to_json
 from sandbox.executor.applying import apply
@@ -29,7 +29,8 @@ _MOST_SHOWN = 30
 @click.option("--skip", multiple=True, metavar="GLOB", help="Leave out this, and what is in it. Repeatable.")
 @click.option("-n", "--dry-run", is_flag=True, help="Check everything, and write nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask about files that would run by themselves.")
-@click.option("--policy", "--backend", hidden=True, expose_value=False)  # the run decides, but scripts pass them
+@unused_policy_option
+@unused_backend_option
 @json_option
 def command(
     run: str | None,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from sandbox.cli.options import fold_option, json_option, run_argument
+from sandbox.cli.options import fold_option, json_option, run_argument, unused_backend_option, unused_policy_option
 from sandbox.evidence.codec import to_json
 from sandbox.executor.hunks import unified_diff
 from sandbox.executor.review import Review, read_reviews
@@ -21,7 +21,8 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan", "#": "yellow"}
 @run_argument
 @fold_option
 @click.option("--stat", "as_list", is_flag=True, help="Only list the paths, with counts of lines.")
-@click.option("--policy", "--backend", hidden=True, expose_value=False)  # the run decides, but scripts pass them
+@unused_policy_option
+@unused_backend_option
 @json_option
 def command(run: str | None, fold_ids: tuple[str, ...], as_list: bool, as_json: bool) -> None:
     """Show what a run changed in its writable copies.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sandbox.evidence.results import FoldResult
-from sandbox.plan.model import Plan
+from sandbox.plan.model import OUTPUT, WORKSPACE, Plan
 from sandbox.store.folds import FoldRecord
 
 _MOST_SHOWN = 5
@@ -16,11 +16,15 @@ _NOT_FOUND = 127
 
 
 def before_command(plan: Plan, hide: Sequence[str]) -> Iterator[str]:
-    """Name each glob that had no effect: a mistyped one leaves in view what it was meant to hide."""
+    """Say where the view is not what the flags suggest. A mistyped glob leaves in view what it was meant to hide."""
     used = {absence.rule for absence in plan.absent}
     for pattern in hide:
         if f"--hide {pattern}" not in used:
             yield f"--hide {pattern} hides nothing: a glob starts at this folder, and **/ matches at any depth"
+    shown = {entry.host_path for entry in plan.entries}
+    for top in (entry.host_path for entry in plan.entries if entry.guest_path == WORKSPACE):
+        if os.path.lexists(covered := os.path.join(top, "output")) and covered not in shown:
+            yield f"{covered} is not shown, since {OUTPUT} is the sandbox's own"
 
 
 def after_command(record: FoldRecord, result: FoldResult, run: str) -> Iterator[str]:

@@ -81,7 +81,7 @@ def test_from_exec_to_apply(tree, backend):
     assert apply("--dry-run").stdout == "modified a.txt\nWould apply 1 change.\n"
     assert apply().stdout == "modified a.txt\nApplied 1 change.\n"
     assert (tree / "a.txt").read_text() == "one\n2\n"
-    assert apply().stdout == "Already applied.\n"
+    assert apply("--policy", "unused.yaml", "--backend", backend).stdout == "Already applied.\n"
 
 
 def test_what_ends_as_it_began_is_no_change(tree):

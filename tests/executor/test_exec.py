@@ -116,6 +116,12 @@ def test_json_is_alone_on_stdout_and_the_logs_stay_apart():
     assert [Path(fold["dir"], name).read_text() for name in ("stdout.log", "stderr.log")] == ["out\n", "err\n"]
 
 
+def test_a_covered_output_folder_is_named(project):
+    write_tree(project, {"output/ours": ""})
+    done = cli("exec", "--read", ".", "ls", "output")
+    assert (done.stdout, f"{project}/output is not shown" in done.stderr) == ("", True)
+
+
 def test_a_missing_flag_is_named(project):
     subprocess.run([require_program("git"), "init", "-q"], check=True)
     assert "add --read .git, or --write .git" in cli("exec", "--write", ".", "git", "status").stderr
