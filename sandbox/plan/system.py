@@ -116,6 +116,8 @@ def generated_nodes(*, has_image: bool) -> list[Content | Link]:
     if not has_image:
         files |= {
             "hostname": f"{HOSTNAME}\n",
+            # Under a root launcher the agent does not own what it is shown, and git would refuse to read it.
+            "gitconfig": "[safe]\n\tdirectory = *\n",
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n",
             # No name server is there, so a lookup fails at once, but its query is on record.
             "resolv.conf": "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n",

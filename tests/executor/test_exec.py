@@ -206,3 +206,8 @@ def test_start_up_imports_nothing_heavy():
     assert "anyio" in imported
     heavy = {"pydantic", "rich", "numpy", "fsspec", "docker", "h11", "jinja2", "tree_sitter", "structlog", "wcmatch"}
     assert not imported & heavy
+
+
+def test_git_reads_a_history_that_is_shown(project):
+    shell("git init -q && git -c user.name=test -c user.email=test@invalid commit -q --allow-empty -m first")
+    assert shell(f"{EXEC} --read . --read .git -- git log --format=%s").stdout == "first\n"
