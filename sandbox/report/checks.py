@@ -50,7 +50,7 @@ def grouped_findings(checked: Checked) -> list[list[Finding]]:
 
 def coverage(checked: Checked) -> str:
     """Say how far the verdict goes, such as `9 passed, 4 not applicable; 2 of 19 folds`."""
-    counts = Counter(probe.status for probe in checked.probes)
+    counts = Counter[str](probe.status for probe in checked.probes)
     parts = [f"{counts[status]} {status.replace('_', ' ')}" for status in _STYLES if status in counts]
     if skipped := len(PROBES) - len(checked.probes):
         parts.append(f"{skipped} not asked for")
