@@ -70,14 +70,18 @@ static void add_path(struct tracee *tracee, const char *key, uint64_t address, c
     field_string(&tracee->call.fields, key, path);
 }
 
+static void resolve_later(struct call *call, int when, int dirfd, const char *path, bool follow) {
+    call->when = when;
+    call->dirfd = dirfd;
+    call->follow = follow;
+    text_add(&call->path, path, strlen(path) + 1);
+}
+
 static const char *describe_open(struct tracee *tracee, const struct rule *rule, const uint64_t *args, const char *path) {
     struct call *call = &tracee->call;
     uint64_t flags = rule->flags < 0 ? O_WRONLY | O_CREAT : args[rule->flags];
     if (rule->action == OPEN_HOW && !read_memory(tracee->tid, args[rule->flags], &flags, sizeof flags)) call->unreadable = true;
-    call->is_open = true;
-    call->follow = !(flags & O_NOFOLLOW);
-    call->dirfd = dirfd_at(args, rule->dirfd);
-    text_add(&call->path, path, strlen(path) + 1);
+    resolve_later(call, ON_RETURN, dirfd_at(args, rule->dirfd), path, !(flags & O_NOFOLLOW));
     if (flags & O_PATH) return "test";
     if ((flags & O_ACCMODE) == O_RDONLY && !(flags & (O_CREAT | O_TRUNC))) return flags & O_DIRECTORY ? "list" : "read";
     if ((flags & O_ACCMODE) != O_WRONLY) {
@@ -106,7 +110,10 @@ static const char *describe_paths(struct tracee *tracee, const struct rule *rule
 
     uint64_t flags = rule->flags < 0 ? 0 : args[rule->flags];
     bool follow = rule->no_follow ? flags & AT_SYMLINK_FOLLOW : !(flags & AT_SYMLINK_NOFOLLOW);
-    if (rule->action != SYMLINK) add_resolved(tracee, "resolved", dirfd_at(args, rule->dirfd), path, follow);
+    int dirfd = dirfd_at(args, rule->dirfd);
+    bool only_looks = rule->action == TEST && rule->dirfd >= 0; /* which leaves chdir out */
+    if (only_looks) resolve_later(&tracee->call, WHILE_IT_RUNS, dirfd, path, follow);
+    else if (rule->action != SYMLINK) add_resolved(tracee, "resolved", dirfd, path, follow);
     if (rule->action == RUN) describe_run(tracee, args[rule->data]);
     if (rule->to >= 0) {
         add_path(tracee, "to", args[rule->to], path);
@@ -138,10 +145,19 @@ void call_enter(struct runner *runner, struct tracee *tracee) {
     } else {
         struct call *call = &tracee->call;
         call->fields.length = call->path.length = 0;
-        call->unreadable = call->is_open = false;
+        call->unreadable = false;
+        call->when = RESOLVED;
         call->kind = describe(tracee, rule, info.args);
         call->rule = call->kind ? rule : NULL;
     }
+}
+
+/* The tracee has been resumed, but cannot get past this call's return until we have finished here. */
+void call_meanwhile(struct tracee *tracee) {
+    struct call *call = &tracee->call;
+    if (call->when != WHILE_IT_RUNS) return;
+    add_resolved(tracee, "resolved", call->dirfd, call->path.bytes, call->follow);
+    call->when = RESOLVED;
 }
 
 static void finish_open(struct tracee *tracee, int64_t result) {
@@ -160,7 +176,7 @@ void call_finish(struct runner *runner, struct tracee *tracee, int64_t result) {
     struct call *call = &tracee->call;
     if (!call->rule) return;
     int error = result >= 0 ? 0 : -result >= FIRST_RESTART_CODE ? EINTR : -result;
-    if (call->is_open) finish_open(tracee, result);
+    if (call->when == ON_RETURN) finish_open(tracee, result);
     /* What we could not read is no gap if the kernel could not use it either, or the call never ran. */
     bool lost = call->unreadable && error != EFAULT && error != EBADF && error != ENAMETOOLONG && error != EINTR;
     struct text *line = event_begin(runner, lost ? "gap" : call->kind, tracee->pid);

@@ -105,6 +105,7 @@ static int take_rules(struct runner *runner, struct request *request) {
 /* No command starts before this, and nothing is mounted after it. */
 int confine_seal(struct runner *runner, struct request *request) {
     runner->max_tracees = take_number(request);
+    runner->cpus = take_number(request);
     int result = take_rules(runner, request);
     if (result < 0) return result;
     /* Each descriptor is a cgroup's list of members. Joining is many times quicker than being moved. */

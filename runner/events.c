@@ -5,7 +5,7 @@
 
 #define FLUSH_BYTES (64 << 10)
 
-static int64_t elapsed_us(const struct runner *runner) {
+int64_t elapsed_us(const struct runner *runner) {
     struct timespec now;
     if (clock_gettime(CLOCK_MONOTONIC, &now) < 0) die("clock_gettime");
     return (now.tv_sec - runner->started.tv_sec) * 1000000 + (now.tv_nsec - runner->started.tv_nsec) / 1000;

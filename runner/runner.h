@@ -75,8 +75,10 @@ struct call {
     const char *kind;
     struct text fields; /* its event so far */
     bool unreadable;
-    /* An open is resolved only once it returns, when the kernel can say what was opened. */
-    bool is_open, follow;
+    /* A path that is still to be resolved. A look-up changes nothing, so that is done while the call
+     * runs. An open waits until it returns, when the kernel can say what was opened. */
+    enum { RESOLVED, WHILE_IT_RUNS, ON_RETURN } when;
+    bool follow;
     int dirfd;
     struct text path;
 };
@@ -98,6 +100,9 @@ struct runner {
     int64_t waiting_since_us, now_us;
     uint64_t seq;
     uint32_t turn, tracee_count, max_tracees;
+    uint32_t cpus; /* how many we may count on; 0 where CPU time is limited */
+    bool has_spare_cpu;
+    int64_t looked_at_us;
     struct sock_fprog filter;
     struct rule rules[MAX_CALLS];
     struct tracee *tracees[TRACEE_BUCKETS];
@@ -113,6 +118,7 @@ void field_string(struct text *text, const char *key, const char *value);
 void field_number(struct text *text, const char *key, int64_t value);
 
 /* events.c */
+int64_t elapsed_us(const struct runner *runner);
 struct text *event_begin(struct runner *runner, const char *kind, pid_t pid);
 void event_end(struct runner *runner);
 void events_flush(struct runner *runner);
@@ -153,8 +159,12 @@ int tracer_seize(pid_t pid);
 bool tracer_step(struct runner *runner, int wait_flags);
 void tracer_kill_all(struct runner *runner);
 
+/* linger.c */
+bool linger(struct runner *runner);
+
 /* calls.c */
 void call_enter(struct runner *runner, struct tracee *tracee);
+void call_meanwhile(struct tracee *tracee);
 void call_return(struct runner *runner, struct tracee *tracee);
 void call_finish(struct runner *runner, struct tracee *tracee, int64_t result);
 

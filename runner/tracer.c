@@ -63,6 +63,7 @@ static void on_stop(struct runner *runner, struct tracee *tracee, int event, int
     }
     int how = stays_stopped ? PTRACE_LISTEN : tracee->call.rule ? PTRACE_SYSCALL : PTRACE_CONT;
     if (ptrace(how, tracee->tid, 0, deliver) < 0 && errno != ESRCH) die("resume a tracee");
+    call_meanwhile(tracee);
 }
 
 /* Handles one stop or exit. Returns false if there was none. */

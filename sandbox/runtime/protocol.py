@@ -27,7 +27,7 @@ class Message(enum.IntEnum):
 
     MOUNT = 1  # flags, attributes, source, target, type, options
     ENTER = 2  # uid, gid, root, host name
-    SEAL = 3  # most threads, the rules; with cgroups to join. Those above come before it, those below after.
+    SEAL = 3  # most threads, CPUs, the rules; with cgroups to join. Those above come before it, those below after.
     PROBE = 4  # paths -> a letter each: - absent, x out of reach, l link, r read-only, w writable, ? unknown
     OPEN = 5  # flags, mode, path -> a descriptor
     LISTEN = 6  # port -> a descriptor

@@ -163,9 +163,11 @@ class Supervisor:
         confirm_unprivileged(host_pid)
         limits = self.plan.limits
         meter = make_meter(host_pid, limits, scratch, in_cgroups=backend.sets_cgroups)
+        # The runner spends spare CPU time to record faster, but not where that time counts against the agent.
+        cpus = 0 if limits.cpus or limits.cpu_time_s else len(os.sched_getaffinity(0))
         with contextlib.ExitStack() as files:
             members = [files.enter_context(file.open("wb")).fileno() for file in meter.member_files]
-            await self.channel.request(Message.SEAL, pack(limits.processes, runner_rules()), members)
+            await self.channel.request(Message.SEAL, pack(limits.processes, cpus, runner_rules()), members)
         await confirm_root(self.channel, self.plan, self.root)
 
         async def hold(folder: str) -> int:
