@@ -11,8 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define LINGER_US 200
-#define LOOK_EVERY_US 2000
+#define LINGER_US 1000
+#define LOOK_EVERY_US 200
 
 /* How many threads on the host, ours included, want a CPU now. */
 static uint32_t runnable_threads(void) {
