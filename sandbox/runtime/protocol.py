@@ -101,7 +101,7 @@ class Channel:
 
     async def request_each(self, kind: Message, payloads: Sequence[bytes]) -> list[int]:
         """Send requests without waiting between them, and return the errno of each, or 0."""
-        replies, messages = [], []
+        replies, messages = list[Awaited](), list[bytes]()
         for payload in payloads:
             self._last_id += 1
             replies.append(self._awaited.setdefault((Message.REPLY, self._last_id), Awaited()))

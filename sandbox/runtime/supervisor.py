@@ -139,8 +139,8 @@ class Supervisor:
         usage = await self._stop()
         gaps = (f"recording ended early: {self._fault}",) if self._fault else ()
         tokens = egress.tokens if egress else None
-        error = None if self.limit == "memory" else self._fault  # out of memory, the kernel may kill the runner too
-        self.outcome = Outcome(limit=self.limit, usage=usage, tokens=tokens, gaps=gaps, error=error)
+        fault = None if self.limit == "memory" else self._fault  # out of memory, the kernel may kill the runner too
+        self.outcome = Outcome(limit=self.limit, usage=usage, tokens=tokens, gaps=gaps, error=fault)
         self.stopped.set()
         await self.released.wait()
 
