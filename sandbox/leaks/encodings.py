@@ -74,7 +74,10 @@ _Attempt = tuple[int, str, bytes, bool]
 
 def payloads(words: Words) -> Iterator[Payload]:
     """Decode the runs in a text, keeping whatever looks like text or like a file."""
-    found = [_dumps(words), _bits(words), _runs(words), _literals(words.text)]
+    repeated = _repeated_lengths(words)
+    found = [_dumps(words)] if repeated & {2, 4} else []
+    found += [_bits(words.text)] if 8 in repeated else []
+    found += [_runs(words), _literals(words.text)]
     if b"&" in words.text and b"@" in words.text:  # any long run of these has both, and few tables do
         found += [_base85(words.text), _uuencoded(words.text), _git_patches(words.text)]
     for offset, encoding, data, aligned in itertools.chain(*found):
@@ -82,6 +85,15 @@ def payloads(words: Words) -> Iterator[Payload]:
             yield Payload(offset, encoding, data, is_text=True)
         elif (aligned and len(data) >= 96) or _holds_something(data):
             yield Payload(offset, encoding, data, is_text=False)
+
+
+def _repeated_lengths(words: Words) -> set[int]:
+    """Return each length that eight words in a row have, as bytes do when they are written one by one."""
+    lengths = words.lengths.astype(np.uint8)
+    marks = lengths[1:] == lengths[:-1]
+    for step in (1, 2, 3):
+        marks = marks[:-step] & marks[step:]
+    return set(np.flatnonzero(np.bincount(lengths[: len(marks)][marks])).tolist())
 
 
 def _is_text(data: bytes) -> bool:
@@ -167,8 +179,8 @@ def _literals(text: bytes) -> Iterator[_Attempt]:
             yield match.start(), "list of bytes", bytes(numbers), False
 
 
-def _bits(words: Words) -> Iterator[_Attempt]:
-    for match in _BITS.finditer(words.text) if _eight_in_a_row(words.lengths == 8) else ():
+def _bits(text: bytes) -> Iterator[_Attempt]:
+    for match in _BITS.finditer(text):
         yield match.start(), "binary digits", bytes(int(byte, 2) for byte in match[0].split()), False
 
 
@@ -197,9 +209,7 @@ def _suspects(words: Words) -> list[int]:
 def _dumps(words: Words) -> Iterator[_Attempt]:
     """Decode hex that is split into bytes, as xxd, hexdump, od and C arrays have it."""
     lengths = words.lengths.astype(np.uint8)
-    if not (_eight_in_a_row(lengths == 2) or _eight_in_a_row(lengths == 4)):
-        return
-    # A table of small numbers has those too, but no `6f` or `0x`. So has prose, but not in hex.
+    # A table of small numbers has such words too, but no `6f` or `0x`. So has prose, but not in hex.
     codes = np.frombuffer(words.text, np.uint8)
     starts = words.starts[np.flatnonzero((lengths == 2) | (lengths == 4))]
     firsts = codes.take(starts)

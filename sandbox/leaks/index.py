@@ -60,25 +60,32 @@ class PhraseIndex:
         self.totals = np.bincount(self.forms, minlength=len(owners))
         self.own_totals = np.bincount(self.forms[self.is_own], minlength=len(owners))
         self._sieve, self._anchors = Sieve(self.hashes), Sieve(phrases["anchor"][order])
+        self._is_anchor_shape = np.zeros(1 << 16, np.bool_)
+        self._is_anchor_shape[phrases["shape"][order]] = True
 
     def find(self, words: Words) -> tuple[Indices, Indices]:
         """Return the place of each match in the words, and the entry that it matches."""
+        nothing = np.empty(0, np.intp), np.empty(0, np.intp)
         if not len(self.hashes):
-            return np.empty(0, np.intp), np.empty(0, np.intp)
+            return nothing
         places, hashes = (np.concatenate(arrays) for arrays in zip(*self._candidates(words), strict=True))
         passed = self._sieve.places(hashes)
         passed = passed[np.argsort(hashes[passed])]  # searching in order spares the processor's cache
         places, hashes = places[passed], hashes[passed]
         firsts = np.searchsorted(self.hashes, hashes)
         known = self.hashes.take(firsts, mode="clip") == hashes
+        if not known.any():
+            return nothing
         places, hashes, firsts = places[known], hashes[known], firsts[known]
         counts = np.searchsorted(self.hashes, hashes, "right") - firsts
         entries = np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
         return np.repeat(places, counts), entries
 
     def _candidates(self, words: Words) -> Iterator[tuple[Indices, Hashes]]:
-        anchored = self._anchors.places(words.shingles)
-        yield anchored, words.shingles[anchored]
+        # In a table, the lengths of the words rule out most places, and cost less than a look in the sieve.
+        shaped = np.flatnonzero(self._is_anchor_shape.take(words.shapes))
+        anchored = shaped[self._anchors.places(words.shingles(shaped))]
+        yield anchored, words.shingles(anchored)
         places = anchored[anchored + LONG_WORDS <= len(words)]
         yield places, words.long_shingles(places)
         for length in self._short_lengths:
@@ -87,11 +94,11 @@ class PhraseIndex:
             yield places, runs[places]
         if self._row_lengths:
             # A row may be a line with its columns in any order, or stand in order among other words.
-            firsts, ends = words.lines()
-            yield firsts, words.sums[ends] - words.sums[firsts]
+            firsts, _, hashes = words.unordered_lines()
+            yield firsts, hashes
             for length in self._row_lengths:
                 places = anchored[anchored + 4 >= length] + 4 - length
-                yield places, words.sums[places + length] - words.sums[places]
+                yield places, words.unordered_runs(places, length)
 
 
 def _read_forms(catalogue: Catalogue) -> tuple[list[int], list[Form]]:

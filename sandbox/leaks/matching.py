@@ -106,6 +106,8 @@ class _Tally:
 
     def _promising(self, places: Indices, entries: Indices) -> tuple[Indices, Indices]:
         """Drop the forms with too few matches to count in any way. Most code has a stray idiom of some answer."""
+        if not len(entries):
+            return places, entries
         index = self._index
         forms = index.forms[entries]
         letters = np.bincount(forms, index.weights[entries].astype(np.intp) + index.leads[entries])[forms]

@@ -29,10 +29,10 @@ from sandbox.leaks.python_objects import source_constants
 from sandbox.leaks.reading import Passage, Reader
 from sandbox.leaks.words import Words, split_words
 
-PHRASE = np.dtype([("hash", "u8"), ("anchor", "u8"), ("weight", "u1"), ("lead", "u1"), ("weak", "?")])
-"""`anchor` hashes its first four words, or a row's last four, since rows often open alike.
- `weight` is the letters that it adds to the phrase before it, and `lead` is
-what it earns besides when it opens a run. A `weak` phrase counts only towards a copy of most of the answer."""
+PHRASE = np.dtype([("hash", "u8"), ("anchor", "u8"), ("shape", "u2"), ("weight", "u1"), ("lead", "u1"), ("weak", "?")])
+"""`anchor` hashes its first four words, or a row's last four, since rows often open alike, and `shape` has
+their lengths. `weight` is the letters that it adds to the phrase before it, and `lead` is what it earns besides
+when it opens a run. A `weak` phrase counts only towards a copy of most of the answer."""
 Phrases = NDArray[np.void]
 
 LONG_WORDS = 12
@@ -160,23 +160,25 @@ def _phrases(words: Words, shape: str, form: Form, *, is_whole: bool, has_header
         return np.empty(0, PHRASE)
     if is_whole and len(words) < 4:
         form.short_length = len(words)
-        return _pack(words.short_runs(len(words)), 0, letters[-1], 0)
+        return _pack(words.short_runs(len(words)), weight=letters[-1])
     if shape == "table":
-        firsts, ends = (edges[has_header:] for edges in words.lines())
+        firsts, ends, hashes = words.unordered_lines()
         usable = (ends - firsts >= 4) & (letters[ends] - letters[firsts] >= SHORTEST_LETTERS)
-        firsts, ends = firsts[usable], ends[usable]
+        if has_header:
+            usable &= firsts >= words.lines()[1][0]
+        firsts, ends, hashes = firsts[usable], ends[usable], hashes[usable]
         lengths, counts = np.unique(ends - firsts, return_counts=True)
         form.row_lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
         form.gap_words = max(form.gap_words, 4 * int(lengths.max(initial=0)))
         weights = np.minimum(letters[ends] - letters[firsts], 39)  # so that it takes three rows
-        return _pack(words.sums[ends] - words.sums[firsts], words.shingles[ends - 4], weights, 0)
+        return _pack(hashes, anchor=words.shingles(ends - 4), shape=words.shapes[ends - 4], weight=weights)
     form.gap_words = max(form.gap_words, 1 if shape == "narrow table" else _TEXT_GAP_WORDS)
     form.reach_words = _TEXT_REACH_WORDS if shape == "text" else form.reach_words
     return _shingles(words, letters, narrow=shape == "narrow table")
 
 
 def _shingles(words: Words, letters: NDArray[np.intp], *, narrow: bool) -> Phrases:
-    places = np.arange(len(words.shingles))
+    places = np.arange(len(words) - 3)
     is_named = np.frombuffer(words.text, np.uint8)[words.starts] > ord("9")
     named = np.append(0, np.cumsum(is_named))
     is_long = narrow | (letters[places + 4] - letters[places] < 10) | (named[places + 4] == named[places])
@@ -184,7 +186,8 @@ def _shingles(words: Words, letters: NDArray[np.intp], *, narrow: bool) -> Phras
         is_long[:] = False
     fits = ~is_long | (places + LONG_WORDS <= len(words))
     places, is_long = places[fits], is_long[fits]
-    hashes = words.shingles[places]
+    anchors = words.shingles(places)
+    hashes = anchors.copy()
     hashes[is_long] = words.long_shingles(places[is_long])
     last = places + np.where(is_long, LONG_WORDS, 4) - 1
     weights, before = letters[last + 1] - letters[last], letters[last] - letters[places]
@@ -192,12 +195,13 @@ def _shingles(words: Words, letters: NDArray[np.intp], *, narrow: bool) -> Phras
     weights = np.where(is_long | is_named[last], weights, 2 * weights)
     if narrow and len(words) >= LONG_WORDS:
         weights, before = np.minimum(weights, 2), np.minimum(before, 2 * LONG_WORDS)
-    return _pack(hashes, words.shingles[places], weights, np.minimum(before // 2, 32))
+    return _pack(hashes, anchor=anchors, shape=words.shapes[places], weight=weights, lead=np.minimum(before // 2, 32))
 
 
-def _pack(hashes: NDArray[np.uint64], anchors: object, weights: object, leads: object) -> Phrases:
+def _pack(hashes: NDArray[np.uint64], **fields: object) -> Phrases:
     phrases = np.zeros(len(hashes), PHRASE)
-    for name, values in (("hash", hashes), ("anchor", anchors), ("weight", weights), ("lead", leads)):
+    phrases["hash"] = hashes
+    for name, values in fields.items():
         phrases[name] = values
     return phrases
 

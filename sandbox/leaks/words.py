@@ -17,7 +17,6 @@ Indices = NDArray[np.intp]
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _OTHER_ODD = np.uint64(0xC2B2AE3D27D4EB4F)
-_LOWER_CASE = np.uint64(0x2020202020202020)
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _THREE_BITS = np.resize(np.array([byte for byte in range(256) if byte.bit_count() == 3], np.uint8), 256)
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff][\x80-\xff]*")
@@ -41,13 +40,14 @@ class Words:
         return combine(self.hashes[:-1], self.hashes[1:])
 
     @cached_property
-    def shingles(self) -> Hashes:
-        """The hash of the four words from each place on."""
-        return combine(self.pairs[:-2], self.pairs[2:], _OTHER_ODD)
+    def shapes(self) -> NDArray[np.uint16]:
+        """The lengths of the four words from each place on, in four bits each. Equal shingles have equal shapes."""
+        ones = self.lengths.astype(np.uint16) & np.uint16(15)
+        twos = ones[:-1] << np.uint16(4) | ones[1:]
+        return np.asarray(twos[:-2] << np.uint16(8) | twos[2:])
 
     @cached_property
-    def sums(self) -> Hashes:
-        """Running totals: `sums[j] - sums[i]` hashes words i to j, in whatever order they come."""
+    def _totals(self) -> Hashes:
         totals = np.zeros(len(self) + 1, np.uint64)
         np.cumsum(self.hashes, out=totals[1:])
         return totals
@@ -56,16 +56,32 @@ class Words:
         """Hash the one, two or three words from each place on."""
         return combine(self.pairs[:-1], self.hashes[2:]) if length == 3 else (self.hashes, self.pairs)[length - 1]
 
+    def shingles(self, places: Indices) -> Hashes:
+        """Hash the four words from each of these places on."""
+        return combine(self.pairs.take(places), self.pairs[2:].take(places), _OTHER_ODD)
+
     def long_shingles(self, places: Indices) -> Hashes:
         """Hash the twelve words from each of these places on."""
-        return combine(combine(self.shingles[places], self.shingles[places + 4]), self.shingles[places + 8])
+        return combine(combine(self.shingles(places), self.shingles(places + 4)), self.shingles(places + 8))
+
+    def unordered_runs(self, places: Indices, length: int) -> Hashes:
+        """Hash so many words from each of these places on, in whatever order they come."""
+        if len(places) * length < len(self) // 16:  # too few to be worth the running totals
+            return np.asarray(self.hashes[places[:, None] + np.arange(length)].sum(axis=1))
+        return self._totals[places + length] - self._totals[places]
+
+    def unordered_lines(self) -> tuple[Indices, Indices, Hashes]:
+        """Return the `lines` that have words, and hash each as `unordered_runs` does."""
+        firsts, ends = self.lines()
+        firsts, ends = firsts[firsts < ends], ends[firsts < ends]
+        return firsts, ends, np.add.reduceat(self.hashes, firsts)
 
     def lines(self) -> tuple[Indices, Indices]:
         """Return each line's first word, and the word after its last."""
         codes = np.frombuffer(self.text, np.uint8)
         is_end = (codes == 10) | (codes == 13) if b"\r" in self.text else codes == 10
-        breaks = np.searchsorted(self.starts, np.flatnonzero(is_end))
-        return np.append(0, breaks), np.append(breaks, len(self))
+        edges = np.concatenate([[0], self.starts.searchsorted(np.flatnonzero(is_end)), [len(self)]])
+        return edges[:-1], edges[1:]
 
     def outline(self) -> "Words":
         """Return the words that an edit of code tends to leave: no numbers, and no `x` of `x[`, `x.y` or `x =`."""
@@ -96,7 +112,8 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
     folded = any_script and not block.isascii() and b"\0" not in block
     text = fold(block) if folded else block
     padded = np.frombuffer(b"\0" + text + bytes(8), np.uint8)
-    inside = (((padded | 0x20) - np.uint8(97)) < 26) | ((padded - np.uint8(48)) < 10)
+    lowered = padded | np.uint8(0x20)
+    inside = (lowered - np.uint8(97) < 26) | (padded - np.uint8(48) < 10)
     if folded:
         inside |= padded > 127
     edges = np.flatnonzero(inside[1:] != inside[:-1])
@@ -104,17 +121,13 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
     lengths = edges[1::2] - starts
 
     # Overlapping views give the eight bytes at any offset as one number.
-    eights = np.ndarray(len(text) + 1, "<u8", padded, offset=1, strides=(1,))
-
-    def read(offsets: Indices) -> Hashes:
-        return np.asarray(eights[offsets] | _LOWER_CASE)
-
-    hashes = read(starts)
+    eights = np.ndarray(len(text) + 1, "<u8", lowered, offset=1, strides=(1,))
+    hashes = eights[starts]
     hashes &= _FIRST_BYTES.take(lengths, mode="clip")
     if len(long := np.flatnonzero(lengths > 8)):
         # A long word is known by its length and its first, middle and last eight bytes.
         first, spare = starts[long], lengths[long] - 8
-        rest = combine(_scramble(read(first + spare // 2)), read(first + spare))
+        rest = combine(_scramble(eights[first + spare // 2]), eights[first + spare])
         hashes[long] += _scramble(combine(rest, spare.astype(np.uint64)))
     return Words(text, starts, lengths, _scramble(hashes))
 
