@@ -150,7 +150,8 @@ int spawn_command(struct runner *runner, struct request *request);
 /* tracees.c */
 struct tracee *tracee_find(struct runner *runner, pid_t tid);
 struct tracee *tracee_add(struct runner *runner, pid_t tid, pid_t pid, pid_t parent, uint32_t command);
-struct tracee *tracee_adopt(struct runner *runner, pid_t tid);
+void tracee_forked(struct runner *runner, const struct tracee *parent, pid_t tid);
+struct tracee *tracee_stopped(struct runner *runner, pid_t tid);
 void tracee_remove(struct runner *runner, struct tracee *tracee);
 int tracees_signal(struct runner *runner, uint32_t command, int signal);
 

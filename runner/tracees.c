@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static struct tracee **slot_of(struct runner *runner, pid_t tid) {
@@ -40,9 +42,25 @@ static pid_t status_field(const char *status, const char *name) {
     return line ? atoi(line + strlen(name)) : 0;
 }
 
-/* A new thread's first stop and its parent's fork event come in either order. At whichever is first
- * the parent has not yet run on, so /proc still names it. Returns NULL for one that has already gone. */
-struct tracee *tracee_adopt(struct runner *runner, pid_t tid) {
+static struct tracee *add_child(struct runner *runner, pid_t tid, pid_t pid, pid_t parent, const struct tracee *origin) {
+    struct tracee *tracee = tracee_add(runner, tid, pid, parent, origin ? origin->command : 0);
+    /* With no origin, its parent died in the middle of the fork: most likely by our hand. */
+    tracee->doomed = origin ? origin->doomed : runner->has_killed;
+    if (tracee->doomed) kill_if_alive(tid, SIGKILL);
+    return tracee;
+}
+
+/* A new thread's first stop and its parent's fork event come in either order. This is for the event. */
+void tracee_forked(struct runner *runner, const struct tracee *parent, pid_t tid) {
+    siginfo_t ignored;
+    /* If it is not ours to wait for, it has stopped, run and gone already. */
+    if (!tid || tracee_find(runner, tid) || waitid(P_PID, tid, &ignored, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0) return;
+    bool is_thread = syscall(SYS_tgkill, parent->pid, tid, 0) == 0;
+    add_child(runner, tid, is_thread ? parent->pid : tid, parent->pid, parent);
+}
+
+/* And this is for a stop. If it came first, the parent has not yet run on, so /proc still names it. */
+struct tracee *tracee_stopped(struct runner *runner, pid_t tid) {
     struct tracee *tracee = tracee_find(runner, tid);
     if (tracee) return tracee;
     char path[64], status[512] = "";
@@ -50,15 +68,8 @@ struct tracee *tracee_adopt(struct runner *runner, pid_t tid) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if ((fd < 0 || read(fd, status, sizeof status - 1) < 0) && errno != ENOENT && errno != ESRCH) die(path);
     if (fd >= 0 && close(fd) < 0) die("close");
-    if (!status_field(status, "\nTracerPid:")) return NULL;
-
     pid_t pid = status_field(status, "\nTgid:"), parent = status_field(status, "\nPPid:");
-    const struct tracee *origin = tracee_find(runner, tid == pid ? parent : pid);
-    tracee = tracee_add(runner, tid, pid, parent, origin ? origin->command : 0);
-    /* With no origin, its parent died in the middle of the fork: most likely by our hand. */
-    tracee->doomed = origin ? origin->doomed : runner->has_killed;
-    if (tracee->doomed) kill_if_alive(tid, SIGKILL);
-    return tracee;
+    return pid ? add_child(runner, tid, pid, parent, tracee_find(runner, tid == pid ? parent : pid)) : NULL;
 }
 
 void tracee_remove(struct runner *runner, struct tracee *tracee) {

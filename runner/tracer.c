@@ -55,7 +55,7 @@ static void on_stop(struct runner *runner, struct tracee *tracee, int event, int
     case PTRACE_EVENT_EXEC: on_exec(runner, tracee); break;
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_VFORK:
-    case PTRACE_EVENT_CLONE: tracee_adopt(runner, event_message(tracee->tid)); break;
+    case PTRACE_EVENT_CLONE: tracee_forked(runner, tracee, event_message(tracee->tid)); break;
     case PTRACE_EVENT_STOP: stays_stopped = signal != SIGTRAP; break; /* job control */
     default:
         if (signal == SYSCALL_STOP) call_return(runner, tracee);
@@ -73,7 +73,7 @@ bool tracer_step(struct runner *runner, int wait_flags) {
     if (tid < 0 && errno != ECHILD) die("waitpid");
     if (tid <= 0) return false;
     /* As PID 1 we also reap orphans, whose exits we have already seen as their tracer. */
-    struct tracee *tracee = WIFSTOPPED(status) ? tracee_adopt(runner, tid) : tracee_find(runner, tid);
+    struct tracee *tracee = WIFSTOPPED(status) ? tracee_stopped(runner, tid) : tracee_find(runner, tid);
     if (tracee && WIFSTOPPED(status)) on_stop(runner, tracee, status >> 16, WSTOPSIG(status));
     else if (tracee) on_exit_of(runner, tracee, status);
     return true;
