@@ -1,7 +1,6 @@
 """What the benchmarks share: a row of the table, fair timing, and the peers."""
 
 import json
-import os
 import shutil
 import statistics
 import subprocess
@@ -12,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SANDBOX = [str(Path(sys.executable).with_name("sandbox"))]
+# A child's peak starts at its parent's size, so a small process must stand between us.
+_WITH_PEAK = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
 
 
 class MissingPeerError(Exception):
@@ -71,10 +72,8 @@ def run(*command: object, cwd: Path | None = None) -> str:
 def measured(command: Sequence[object], cwd: Path | None = None) -> tuple[str, float, float]:
     """Return a command's output, its seconds, and the peak megabytes of its largest process."""
     started = time.perf_counter()
-    with subprocess.Popen([*map(str, command)], cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        output = process.stdout.read().decode()
-        usage = os.wait4(process.pid, 0)[2]
-    return output, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
+    output, _, kilobytes = run(sys.executable, "-S", "-c", _WITH_PEAK, *command, cwd=cwd).rstrip().rpartition("\n")
+    return output, time.perf_counter() - started, int(kilobytes) * 1024 / 1e6
 
 
 def write_policy(project: Path, **policy: object) -> Path:

@@ -11,7 +11,7 @@ WORKLOADS = {
     "Python imports": "for i in 1 2 3 4 5; do python3 -c 'import asyncio, email.message, sqlite3, unittest'; done",
     "`grep -r`": "grep -r no-such-needle /usr/include; true",
     "`find`": "find /usr/include -size +100G; true",
-    "a fork loop": "for i in $(seq 300); do /bin/true; done",
+    "a fork loop": "for i in $(seq 1000); do /bin/true; done",
 }
 ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 
@@ -26,7 +26,7 @@ def recording(scratch: Path) -> Iterator[Row]:
         shell = ["sh", "-c", script]
         with Sandbox() as box:
             bare_s, ours_s, peer_s = medians(
-                9,
+                15,
                 lambda shell=shell: on_host(*shell),
                 lambda shell=shell, box=box: box.run(shell),
                 lambda shell=shell: on_host(*strace, *shell),
