@@ -19,6 +19,7 @@ lint: .venv/.installed-lint
 	$(BIN)/lint-imports
 
 bench: .venv/.installed-test
+	$(BIN)/python -m compileall -q sandbox # as an installed copy is
 	$(BIN)/python -m benchmarks $(ROWS)
 
 clean:

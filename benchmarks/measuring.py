@@ -50,10 +50,13 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def medians(rounds: int, *actions: Callable[[], object]) -> list[float]:
+def timings(rounds: int, *actions: Callable[[], object]) -> list[list[float]]:
     """Time the actions in turn, after one round to warm up, so that drift hits them all alike."""
-    times = [[seconds(action) for action in actions] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+    return [[seconds(action) for action in actions] for _ in range(rounds + 1)][1:]
+
+
+def medians(rounds: int, *actions: Callable[[], object]) -> list[float]:
+    return [statistics.median(column) for column in zip(*timings(rounds, *actions), strict=True)]
 
 
 def program(name: str) -> str:

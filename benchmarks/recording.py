@@ -3,8 +3,9 @@
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
-from benchmarks.measuring import Row, medians, program, ratio_row
+from benchmarks.measuring import Row, program, ratio_row, timings
 from sandbox import Sandbox
 
 WORKLOADS = {
@@ -25,10 +26,12 @@ def recording(scratch: Path) -> Iterator[Row]:
     for name, script in WORKLOADS.items():
         shell = ["sh", "-c", script]
         with Sandbox() as box:
-            bare_s, ours_s, peer_s = medians(
+            rounds = timings(
                 15,
                 lambda shell=shell: on_host(*shell),
                 lambda shell=shell, box=box: box.run(shell),
                 lambda shell=shell: on_host(*strace, *shell),
             )
-        yield ratio_row(f"time added by recording: {name}", ours_s - bare_s, "strace", peer_s - bare_s, 0.6)
+        ours_s = median(ours - bare for bare, ours, _ in rounds)
+        peer_s = median(peer - bare for bare, _, peer in rounds)
+        yield ratio_row(f"time added by recording: {name}", ours_s, "strace", peer_s, 0.6)

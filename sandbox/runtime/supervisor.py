@@ -155,6 +155,7 @@ class Supervisor:
         return scratch
 
     async def _prepare(self, backend: Backend, scratch: Scratch, stack: contextlib.AsyncExitStack) -> None:
+        rules = runner_rules()  # slow the first time, so it goes while the runner starts
         await self.channel.greeting.wait()
         self._pidfd = self.channel.greeting.fd
         stack.callback(os.close, self._pidfd)
@@ -167,7 +168,7 @@ class Supervisor:
         cpus = 0 if limits.cpus or limits.cpu_time_s else len(os.sched_getaffinity(0))
         with contextlib.ExitStack() as files:
             members = [files.enter_context(file.open("wb")).fileno() for file in meter.member_files]
-            await self.channel.request(Message.SEAL, pack(limits.processes, cpus, runner_rules()), members)
+            await self.channel.request(Message.SEAL, pack(limits.processes, cpus, rules), members)
         await confirm_root(self.channel, self.plan, self.root)
 
         async def hold(folder: str) -> int:
