@@ -45,10 +45,11 @@ def finish(
     if as_json:
         click.echo(to_json({"run": run, "url": url, "folds": results}))
     else:
-        from sandbox.report.terminal import escape, render_results
+        from sandbox.report.terminal import render_results
+        from sandbox.report.wording import printable
 
         print_renderable(render_results(results, metric))
-        click.echo(f"Evidence: {escape(url or run)}")
+        click.echo(f"Evidence: {printable(url or run)}")
     if fault:
         fail(fault, exit_code(results) or 3)
     sys.exit(exit_code(results))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import posixpath
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Generic, TypeVar
 
 from sandbox.evidence.results import VERDICTS, Finding, FoldResult, RuleResult
 from sandbox.plan.model import OUTPUT, WORKSPACE, Plan
+from sandbox.plan.paths import shorten
 from sandbox.report import wording
 from sandbox.report.accesses import Access, AccessKind, stored_plan, to_access, within
 from sandbox.report.activity import Activity, read_activity
@@ -125,14 +125,10 @@ def _short(guest_path: str) -> str:
     return guest_path.removeprefix(WORKSPACE + "/")
 
 
-def _in_project(plan: Plan, host_path: str) -> str:
-    return posixpath.relpath(host_path, plan.project) if within([plan.project])(host_path) else host_path
-
-
 def _saw(plan: Plan) -> Iterator[tuple[str, str]]:
     for entry in plan.entries:
         if entry.kind == "visible":
-            source = _in_project(plan, entry.host_path)
+            source = shorten(entry.host_path, plan.project)
             remarks = (source != _short(entry.guest_path) and f"from {source}", entry.writable and "writable")
             yield entry.guest_path, ", ".join(remark for remark in remarks if remark)
     yield from ((path, "generated") for path in plan.generated)
@@ -144,11 +140,11 @@ def _lacked(plan: Plan) -> Iterator[tuple[str, str]]:
     for answer in plan.answers:
         held = answer.held_records
         remark = "" if held is None else f"{'record' if len(held) == 1 else 'records'} {', '.join(held)}"
-        yield _in_project(plan, answer.host_path), remark
+        yield shorten(answer.host_path, plan.project), remark
     in_view = within(entry.guest_path for entry in plan.entries if entry.kind == "visible")
     for absence in plan.absent:
         if in_view(absence.guest_path):
-            yield _in_project(plan, absence.host_path), absence.rule
+            yield shorten(absence.host_path, plan.project), absence.rule
 
 
 def _exemplar_places(plan: Plan) -> Iterator[str]:

@@ -28,11 +28,6 @@ _COMMANDS_IN_A_CHAIN = 3
 _HANG = "  "
 
 
-def escape(text: str) -> str:
-    """Return text that cannot control a terminal. Give it to rich as `Text`, never as markup."""
-    return wording.printable(text)
-
-
 def render_results(results: Iterable[FoldResult], metric: str | None = None) -> RenderableType:
     """Return the table of folds, what is wrong with any of them, and the means. `metric` comes first."""
     results = list(results)
@@ -52,7 +47,7 @@ def render_results(results: Iterable[FoldResult], metric: str | None = None) -> 
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(escape(wording.shorten(text, _LONGEST_TEXT)), style)
+    return Text(wording.printable(wording.shorten(text, _LONGEST_TEXT)), style)
 
 
 def _verdict(result: FoldResult) -> Text:

@@ -7,7 +7,8 @@ from rich.console import Console
 
 from sandbox.evidence.results import Finding, FoldResult, RuleResult
 from sandbox.report.content import read_report
-from sandbox.report.terminal import escape, render_results
+from sandbox.report.terminal import render_results
+from sandbox.report.wording import printable
 
 CLEAN = FoldResult(fold="1", status="ok", verdict="clean")
 
@@ -93,5 +94,5 @@ def test_no_folds_is_no_crash():
 
 @given(st.text(st.characters()))
 def test_escaped_text_is_printable_and_plain_text_is_unchanged(text):
-    assert escape(text).isprintable()
-    assert (escape(text) == text) == text.isprintable()
+    assert printable(text).isprintable()
+    assert (printable(text) == text) == text.isprintable()
