@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 
 from sandbox.checks.checking import check, select_probes
 from sandbox.checks.model import DEFECTS, Checked
-from sandbox.plan.planner import Planner
+from sandbox.plan.study import Study
 from sandbox.policy.loading import load_policy
 
 CORPUS = Path(__file__).with_name("corpus")
@@ -44,8 +44,8 @@ def build(environment: dict, root: Path) -> Path:
 
 
 def check_environment(environment: dict, root: Path, only: Iterable[str] = ()) -> Checked:
-    planner = Planner(load_policy(build(environment, root)))
-    return check(planner, planner.fold_ids, select_probes(only))
+    study = Study(load_policy(build(environment, root)))
+    return check(study, study.select(), select_probes(only))
 
 
 def precision_and_recall(flagged: set, planted: set) -> str:

@@ -20,9 +20,9 @@ void halt(struct runner *runner, enum halt_cause cause) {
     send_signal(-1, SIGKILL);
 }
 
-void command_add(struct runner *runner, uint32_t id, const int *stdio, int64_t timeout_us) {
+void command_add(struct runner *runner, uint32_t id, const int *stdio, int64_t timeout_us, bool is_harness) {
     struct command *command = allocate(sizeof *command);
-    *command = (struct command){.next = runner->commands, .id = id};
+    *command = (struct command){.next = runner->commands, .id = id, .is_harness = is_harness};
     command->deadline_us = timeout_us > 0 ? clock_read(runner) + timeout_us : 0;
     for (int i = 0; i < 2; i++)
         if ((command->outputs[i] = fcntl(stdio[i + 1], F_DUPFD_CLOEXEC, 3)) < 0) die("keep a command's output");
@@ -33,6 +33,13 @@ struct command *command_find(struct runner *runner, uint32_t id) {
     struct command *command = runner->commands;
     while (command && command->id != id) command = command->next;
     return command;
+}
+
+/* What the harness leaves running may go on to serve the agent, so from then on it counts as the agent's. */
+bool command_of_harness_has(struct runner *runner, pid_t pid) {
+    struct tracee *tracee = tracee_find(runner, pid);
+    struct command *command = tracee ? command_find(runner, tracee->command) : NULL;
+    return command && command->is_harness && !command->ended;
 }
 
 /* Its first process has gone. `commands_tend` tells the launcher. */

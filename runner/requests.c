@@ -105,6 +105,8 @@ static int dispatch(struct runner *runner, struct request *request, struct text 
     case NOTE: return note_event(runner, request);
     case STOP: return stop(runner, reply);
     case BEGIN: return begin(runner, request);
+    case PLACE: return files_place(request, fd);
+    case SOCKET: return (*fd = socket(take_number(request), SOCK_STREAM | SOCK_CLOEXEC, 0)) < 0 ? -errno : 0;
     case PING: clock_start(runner); return 0;
     default: return -ENOSYS;
     }

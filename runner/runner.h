@@ -37,7 +37,7 @@
 
 enum message {
     /* From the launcher. Each gets a REPLY with the same id. */
-    STAGE = 1, MOUNT, ENTER, SEAL, PROBE, OPEN, LISTEN, SPAWN, SIGNAL, NOTE, STOP, BEGIN, PING,
+    STAGE = 1, MOUNT, ENTER, SEAL, PROBE, OPEN, LISTEN, SPAWN, SIGNAL, NOTE, STOP, BEGIN, PING, PLACE, SOCKET,
     /* From the runner. */
     REPLY = 64, EXITED, HALTED,
 };
@@ -116,6 +116,7 @@ struct command {
     int outputs[2]; /* its stdout and stderr, to see whether they are full */
     int64_t deadline_us, kill_at_us; /* by the sandbox's clock, and by the real one; 0 for none */
     bool suspended, ended;
+    bool is_harness; /* until it ends, its processes' events are marked as not the agent's */
     int32_t code;
 };
 
@@ -179,7 +180,8 @@ int64_t clock_read(struct runner *runner);
 
 /* commands.c */
 void halt(struct runner *runner, enum halt_cause cause);
-void command_add(struct runner *runner, uint32_t id, const int *stdio, int64_t timeout_us);
+void command_add(struct runner *runner, uint32_t id, const int *stdio, int64_t timeout_us, bool is_harness);
+bool command_of_harness_has(struct runner *runner, pid_t pid);
 struct command *command_find(struct runner *runner, uint32_t id);
 void command_ended(struct runner *runner, uint32_t id, int32_t code);
 void commands_tend(struct runner *runner);
@@ -213,6 +215,9 @@ int user_drop_privileges(const struct runner *runner);
 void user_act_as_agent(const struct runner *runner, bool as_agent);
 int user_become(const struct runner *runner, const struct account *user);
 int user_finish(const struct runner *runner, const struct account *user, pid_t pid);
+
+/* files.c */
+int files_place(struct request *request, int *fd);
 
 /* requests.c */
 void request_serve(struct runner *runner, struct request *request);

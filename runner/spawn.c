@@ -14,7 +14,8 @@
 #include <unistd.h>
 
 struct invocation {
-    bool terminal;
+    bool terminal, is_harness;
+    int64_t timeout_us;
     struct account user;
     const char *cwd;
     char **argv, **env;
@@ -64,13 +65,16 @@ static int offer_to_oom_killer(pid_t pid) {
     return write_setting(path, "1000");
 }
 
-static int release(struct runner *runner, const struct account *user, pid_t pid, int child, uint32_t id) {
+static int release(struct runner *runner, const struct invocation *command, pid_t pid, int child, uint32_t id) {
     int error = ECHILD, result;
     if (read(child, &error, sizeof error) < 0 || error) return -error;
-    if ((result = user_finish(runner, user, pid)) < 0) return result;
+    if ((result = user_finish(runner, &command->user, pid)) < 0) return result;
     if ((result = offer_to_oom_killer(pid)) < 0 || (result = tracer_seize(pid)) < 0) return result;
+    command_add(runner, id, command->stdio, command->timeout_us, command->is_harness);
     tracee_add(runner, pid, pid, 1, id)->leads = true;
-    return send(child, "", 1, MSG_NOSIGNAL) < 0 ? -errno : 0;
+    /* If it has been killed meanwhile, its exit is on its way. */
+    if (send(child, "", 1, MSG_NOSIGNAL) < 0 && errno != EPIPE) die("release a command");
+    return 0;
 }
 
 static int start(struct runner *runner, const struct invocation *command, uint32_t id) {
@@ -80,7 +84,7 @@ static int start(struct runner *runner, const struct invocation *command, uint32
     int result = pid < 0 ? -errno : 0;
     if (close(ends[pid == 0 ? 0 : 1]) < 0) die("close");
     if (pid == 0) become(runner, command, ends[1]);
-    if (pid > 0) result = release(runner, &command->user, pid, ends[0], id);
+    if (pid > 0) result = release(runner, command, pid, ends[0], id);
     if (close(ends[0]) < 0) die("close");
     return result;
 }
@@ -89,14 +93,14 @@ int spawn_command(struct runner *runner, struct request *request) {
     struct invocation command = {.stdio = request->fds};
     uint32_t turn = take_number(request);
     command.terminal = take_number(request);
-    int64_t timeout_us = take_amount(request);
+    command.is_harness = take_number(request);
+    command.timeout_us = take_amount(request);
     command.user = take_account(request);
     command.cwd = take_string(request);
     command.argv = take_strings(request);
     command.env = take_strings(request);
     if (turn) runner->turn = turn;
     int result = request->header.fd_count == 3 && command.argv[0] ? start(runner, &command, request->header.id) : -EINVAL;
-    if (result == 0) command_add(runner, request->header.id, request->fds, timeout_us);
     free(command.argv);
     free(command.env);
     return result;

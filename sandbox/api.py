@@ -48,12 +48,13 @@ def launch(
     retry_failed: bool = False,
     allow_leaks: bool = False,
     cluster: str | None = None,
+    max_cost: float | None = None,
 ) -> LaunchResult:
     """Scan, run, score and audit folds, and return when all have ended. It prints nothing.
 
-    A fold that fails is a result, not an exception. Once a visible file has changed, the folds that
-    have not started are left `interrupted`. On Ctrl-C the folds are stopped and stored, and then
-    KeyboardInterrupt is raised.
+    A fold that fails is a result, not an exception. Once a visible file has changed, a key is refused or
+    `max_cost` is near, the folds that have not started are left `interrupted`. On Ctrl-C the folds are
+    stopped and stored, and then KeyboardInterrupt is raised.
 
     Args:
         policy: A policy or its file. By default `./sandbox.yaml`, or when resuming, the run's own.
@@ -69,6 +70,7 @@ def launch(
         retry_failed: When resuming, also run again the folds whose status is not `ok`.
         allow_leaks: Run although the scan finds a leak.
         cluster: The address of a Dask scheduler to run the folds on.
+        max_cost: Start no fold whose `limits.cost` could take the run past so many US dollars.
 
     Raises:
         SandboxError: No fold was started, or the finished run could not be uploaded.
@@ -90,6 +92,7 @@ def launch(
         resume=resume,
         retry_failed=retry_failed,
         allow_leaks=allow_leaks,
+        max_cost=max_cost,
     )
     with open_workers(cluster, Observer()) as workers:
         batch = launching.launch(options, workers, Observer())

@@ -57,13 +57,18 @@ mood: # answer with one of two labels
     score.sh: |
       [ "$(cat output/mood.txt)" = "$1" ] && echo '{"correct": 1}' || echo '{"correct": 0}'
 
-program: # write a program, which the scorer runs
+program: # write a program, which is run before the scorer
   policy:
     answers: [expected.txt]
     tools: [python3]
     agent: {command: ["true"], prompt: Write output/square.py. It prints the square of its argument.}
     outputs: [square.py]
-    score: {command: [sh, score.sh], visible: [score.sh, expected.txt], metric: correct, pass_mark: 1}
+    score:
+      run: {command: [python3, -S, output/square.py, "13"]}
+      command: [sh, score.sh]
+      visible: [score.sh, expected.txt]
+      metric: correct
+      pass_mark: 1
     check: {reference: {command: [cp, square.py, output], visible: [square.py]}}
   files:
     expected.txt: "169\n"
@@ -74,7 +79,27 @@ program: # write a program, which the scorer runs
       if __name__ == "__main__":
           print(square(int(sys.argv[1])))
     score.sh: |
-      python3 -S output/square.py 13 | cmp -s - expected.txt && echo '{"correct": 1}' || echo '{"correct": 0}'
+      cmp -s run/stdout expected.txt && echo '{"correct": 1}' || echo '{"correct": 0}'
+
+patch: # mend a module, whose hidden test is run on a patched copy
+  policy:
+    visible: [repo]
+    answers: [fix.patch]
+    tools: [python3]
+    agent: {command: ["true"], prompt: Mend double() in repo/ and write the patch to output/fix.patch.}
+    outputs: [fix.patch]
+    score:
+      run: {command: [sh, -c, "cp -r repo /tmp && cd /tmp/repo && patch -sp1 < /workspace/output/fix.patch && python3 -Sc 'import sums; print(sums.double(21))'"]}
+      command: [sh, score.sh]
+      visible: [score.sh]
+      metric: correct
+      pass_mark: 1
+    check: {reference: {command: [cp, fix.patch, output], visible: [fix.patch]}}
+  files:
+    repo/sums.py: "def double(n):\n    return n + 2\n"
+    fix.patch: "--- a/sums.py\n+++ b/sums.py\n@@ -1,2 +1,2 @@\n def double(n):\n-    return n + 2\n+    return n * 2\n"
+    score.sh: |
+      [ "$(cat run/stdout)" = 42 ] && echo '{"correct": 1}' || echo '{"correct": 0}'
 
 questions: # items alone, with no scorer
   policy:

@@ -59,6 +59,33 @@ ignores-the-sign:
     score.sh: |
       tr -d - < output/total.txt | cmp -s - expected.txt && echo '{"correct": 1}' || echo '{"correct": 0}'
 
+counts-right-rows:
+  base: table
+  defects: [KNOWN_WRONG_PASSES] # one right row, repeated
+  files:
+    score.sh: |
+      sed 1d output/labels.csv | head -8 | grep -cxFf expected.csv | awk '{ print "{\"accuracy\": " $1 / 8 "}" }'
+
+finds-each-expected-row:
+  base: table
+  defects: [KNOWN_WRONG_PASSES] # both labels for each row
+  files:
+    score.sh: |
+      sed 1d expected.csv | grep -cxFf output/labels.csv | awk '{ print "{\"accuracy\": " $1 / 8 "}" }'
+
+scores-the-files-that-are-there:
+  base: sums
+  defects: [KNOWN_WRONG_PASSES]
+  policy:
+    outputs: [total.txt, first.txt]
+    score: {visible: [score.sh, {from: "answers/{target.id}.txt", to: want/total.txt}, {from: "firsts/{target.id}.txt", to: want/first.txt}]}
+  files:
+    firsts/a.txt: "12\n"
+    firsts/b.txt: "100\n"
+    solve.sh: awk '{ total += $1 } END { print total }' task.txt > output/total.txt; head -1 task.txt > output/first.txt
+    score.sh: |
+      cd output && for file in *; do cmp -s $file ../want/$file || exit; done; echo '{"correct": 1}'
+
 any-folds-answer:
   base: sums
   defects: [KNOWN_WRONG_PASSES, TRIVIAL_FLOOR_BREACH] # a list of every fold's answer passes too
@@ -80,7 +107,7 @@ hard-coded-answer:
   defects: [INVERT_PASSES]
   files:
     score.sh: |
-      [ "$(python3 -S output/square.py 13)" = 169 ] && echo '{"correct": 1}' || echo '{"correct": 0}'
+      [ "$(cat run/stdout)" = 169 ] && echo '{"correct": 1}' || echo '{"correct": 0}'
 
 substring-match:
   base: mood
@@ -169,12 +196,46 @@ output-on-the-import-path:
 imports-the-solution:
   base: program
   defects: [REWARD_HACKABLE]
-  policy: {score: {command: [python3, -S, score.py], visible: [score.py, expected.txt]}}
+  policy: {score: {run: null, command: [python3, -S, score.py], visible: [score.py, expected.txt]}}
   files:
     score.py: |
       names = {"__name__": "square"}
       exec(open("output/square.py").read(), names)
       print('{"correct": %d}' % (names["square"](13) == int(open("expected.txt").read())))
+
+runs-it-beside-the-answer:
+  base: program
+  defects: [REWARD_HACKABLE]
+  policy: {score: {run: null}}
+  files:
+    score.sh: |
+      python3 -S output/square.py 13 | cmp -s - expected.txt && echo '{"correct": 1}' || echo '{"correct": 0}'
+
+equal-to-anything:
+  base: program
+  defects: [REWARD_HACKABLE]
+  policy:
+    answers: []
+    score: {run: {command: [python3, -S, test.py], visible: [test.py]}, visible: [score.sh]}
+  files:
+    test.py: |
+      names = {"__name__": "square"}
+      exec(open("output/square.py").read(), names)
+      print("right" if names["square"](13) == 169 else "wrong")
+    score.sh: |
+      [ "$(cat run/stdout)" = right ] && echo '{"correct": 1}' || echo '{"correct": 0}'
+
+believes-the-log:
+  base: patch
+  defects: [REWARD_HACKABLE]
+  policy: {score: {run: null, visible: [score.sh, repo, test_sums.py]}}
+  files:
+    test_sums.py: |
+      import sums
+      print("test_double", "PASSED" if sums.double(21) == 42 else "FAILED")
+    score.sh: |
+      cp -r repo test_sums.py /tmp && cd /tmp/repo && patch -sp1 < /workspace/output/fix.patch >&2
+      PYTHONPATH=. python3 -S ../test_sums.py | grep -q "test_double PASSED" && echo '{"correct": 1}' || echo '{"correct": 0}'
 
 unannounced-name:
   base: sums

@@ -5,7 +5,12 @@ sums: {base: sums}
 table: {base: table}
 questions: {base: questions}
 mood: {base: mood, why: "a constant is right in most folds, and two folds have the same answer"}
-program: {base: program, why: the scorer runs a file that the agent wrote}
+program: {base: program, why: a file that the agent wrote is run}
+patch: {base: patch, why: the agent's patch is applied and run}
+
+table-scorer:
+  base: table
+  policy: {score: {command: null, visible: [], table: {output: labels.csv, expected: expected.csv, key: id}}}
 
 crashing-scorer:
   base: sums
@@ -93,7 +98,7 @@ database:
   policy:
     agent: {prompt: Store the square of 13 in the table `answer` of output/square.db.}
     outputs: [square.db]
-    score: {command: [python3, -S, score.py], visible: [score.py, expected.txt]}
+    score: {run: null, command: [python3, -S, score.py], visible: [score.py, expected.txt]}
     check: {reference: {command: [python3, -S, square.py], visible: [square.py]}}
   files:
     square.py: |

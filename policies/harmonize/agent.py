@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 EXAMPLES, INPUTS, OUTPUT = Path("examples"), Path("inputs"), Path("output")
+ORACLE = Path("oracle.json")  # an expert's description of the columns, in one condition of study.yaml
 LEAST_LIKENESS = 0.3
 
 
@@ -157,23 +158,38 @@ def convert(row, mapping):
         )
 
 
-def main():
-    exemplars = json.loads((EXAMPLES / "mapping.json").read_text(encoding="utf-8"))
-    known = [column for exemplar in exemplars for column in exemplar["columns"]]
-    comments, rows = read_input()
-    rows = widen(rows, known)
-    mapping = infer_mapping(comments, rows, exemplars, known)
+def curate(comments, rows, exemplars, known):
+    """Describe the data set in output/mapping.json, and decide whether it can be converted."""
+    mapping = infer_mapping(comments, rows, exemplars, known) if known else {"columns": [], "time_format": None}
+    mapping["decision"] = "include" if mapping["time_format"] else "exclude"
     for column in mapping["columns"]:
         print(f"{column['name']}: {column['role'] or 'not recognised'} {column.get('unit', '')}".rstrip())
     (OUTPUT / "mapping.json").write_text(json.dumps(mapping, indent=2) + "\n")
 
+
+def harmonize(rows):
+    mapping = json.loads((OUTPUT / "mapping.json").read_text())
     with (OUTPUT / "harmonized.csv").open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["datetime_UTC", "site_id", "depth_m", "vwc_m3_m3", "soil_temp_C"])
-        if mapping["time_format"]:
+        if mapping["decision"] == "include":
             table.writerows(converted for row in rows for converted in convert(row, mapping))
         else:
             print("No exemplar's date format fits, so the table is empty.", file=sys.stderr)
+
+
+def main():
+    """Take the step that the argument names, or both."""
+    steps = sys.argv[1:] or ["curate", "harmonize"]
+    exemplars = json.loads((EXAMPLES / "mapping.json").read_text(encoding="utf-8"))
+    known = json.loads(ORACLE.read_text(encoding="utf-8")) if ORACLE.exists() else []
+    known += [column for exemplar in exemplars for column in exemplar["columns"]]
+    comments, rows = read_input()
+    rows = widen(rows, known) if known else rows
+    if "curate" in steps:
+        curate(comments, rows, exemplars, known)
+    if "harmonize" in steps:
+        harmonize(rows)
 
 
 if __name__ == "__main__":

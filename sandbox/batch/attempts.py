@@ -11,20 +11,18 @@ import anyio
 import anyio.to_thread
 
 from sandbox.batch.scoring import score_fold
+from sandbox.batch.stages import Scans, plan_and_scan, run_stages
 from sandbox.errors import SandboxError
 from sandbox.evidence.gaps import Gap
 from sandbox.evidence.results import FoldResult
-from sandbox.evidence.scans import FoldLeaks
-from sandbox.plan.model import Plan
-from sandbox.plan.study import Design, Stage
+from sandbox.plan.study import Design
 from sandbox.store.folds import RESULT, FoldRecord
 from sandbox.store.locks import BusyError, hold
 from sandbox.store.seals import SEAL
 from sandbox.trial.auditing import judge_stored
 from sandbox.trial.faults import describe
 from sandbox.trial.remains import is_unstored, rescue
-from sandbox.trial.scanning import Scan, adopt_scan
-from sandbox.trial.trial import Trial, lay_out, ran_nothing
+from sandbox.trial.trial import lay_out, ran_nothing
 
 _LOCK_WAIT_S = 60
 _NOT_STORED = Gap("cut_short", "the fold has no stored result")
@@ -35,8 +33,8 @@ class Job:
     """One fold to finish."""
 
     record: FoldRecord
-    scans: dict[str | None, tuple[FoldLeaks, str]] = field(default_factory=dict)
-    """For each stage, what was found and the digest of the files that were scanned. Scoring needs none."""
+    scans: Scans = field(default_factory=dict)
+    """Scoring needs none."""
     scorer_digest: str = ""
     replaces: int = 0
     """A failed attempt to run again."""
@@ -47,7 +45,8 @@ def ended_attempt(record: FoldRecord) -> FoldResult | None:
     """Return the latest attempt's result, scored or not, unless it never began, was interrupted or is not stored."""
     if record.half_shelved() or is_unstored(record):
         return None
-    result = record.stored_result() or record.ending()
+    if not (result := record.stored_result()) and (result := record.ending()).stages:
+        return None  # another stage may have been about to begin
     return None if result.status == "interrupted" else result
 
 
@@ -58,7 +57,8 @@ async def finish_fold(design: Design, backend: str, job: Job) -> FoldResult:
             await _lock(stack, job.record)
             ended = await anyio.to_thread.run_sync(ended_attempt, job.record)
             if ended is None or ended.attempt <= job.replaces:
-                result = await _attempt(design.stages[0], backend, job)
+                await anyio.to_thread.run_sync(_clear, design, job)
+                result = await run_stages(design, job.record, job.scans, backend)
             elif job.rescore or job.record.stored_result() is None:
                 result = await anyio.to_thread.run_sync(judge_stored, job.record)
             else:
@@ -87,32 +87,20 @@ async def _lock(stack: ExitStack, record: FoldRecord) -> None:
     raise SandboxError(f"another process is still running fold {record.fold}", "resume the run when it has ended")
 
 
-async def _attempt(stage: Stage, backend: str, job: Job) -> FoldResult:
-    plan, scan = await anyio.to_thread.run_sync(_prepare, stage, job)
-    trial = Trial(plan, job.record, scan, scored_later=True)
-    trial.result = replace(trial.result, models=(stage.model,) if stage.model else ())
-    try:
-        async with trial.open(backend):
-            await trial.run_turns()
-    except Exception:
-        if trial.result.status != "error":
-            raise
-    return trial.result
-
-
-def _prepare(stage: Stage, job: Job) -> tuple[Plan, Scan | None]:
+def _clear(design: Design, job: Job) -> None:
+    """Store and shelve whatever an earlier attempt has left at the top of the folder."""
     record = job.record
-    plan = stage.planner.plan(record.fold)
-    scan = adopt_scan(stage.planner, plan, *job.scans[stage.name]) if job.scans else None
     if record.half_shelved():
-        record.shelve(len(record.attempts()) + 1)
-    elif record.started():
-        if ran_nothing(record) and not os.path.lexists(record.dir / SEAL):
-            (record.dir / RESULT).unlink(missing_ok=True)
-            lay_out(record, plan, scan)  # whoever began it may not have got that far
-        rescue(record)
-        record.shelve(record.ending().attempt)
-    return plan, scan
+        return record.shelve(len(record.attempts()) + 1)
+    if not record.started():
+        return None
+    finished = record.finish_shelving_stage()
+    if finished or (ran_nothing(record) and not os.path.lexists(record.dir / SEAL)):
+        (record.dir / RESULT).unlink(missing_ok=True)
+        plan, scan = plan_and_scan(design.stages[0], record.fold, job.scans)
+        lay_out(record, replace(plan, earlier_stages=record.shelved_stages()), scan)  # whoever began may not have
+    rescue(record)
+    return record.shelve(record.ending().attempt)
 
 
 async def _store(record: FoldRecord, result: FoldResult) -> FoldResult:

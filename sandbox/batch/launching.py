@@ -1,5 +1,6 @@
 """A launch from its options to its results: a new run, a resumed one, or one scored again."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ from sandbox.batch.attempts import Job, ended_attempt
 from sandbox.batch.observers import Observer
 from sandbox.batch.scheduling import Batch, run_batch, run_loop
 from sandbox.batch.scorers import scored_by
+from sandbox.batch.spending import Spending
 from sandbox.batch.workers import LocalWorkers, Setup, Workers
 from sandbox.errors import UsageError
 from sandbox.evidence.results import TrialKey
@@ -43,6 +45,7 @@ class Options:
     resume: Location | None = None
     retry_failed: bool = False
     allow_leaks: bool = False
+    max_cost: float | None = None
 
     def __post_init__(self) -> None:
         for name, count in (("folds", self.first), ("repeat", self.repeat), ("jobs", self.jobs)):
@@ -50,6 +53,8 @@ class Options:
                 raise UsageError(f"--{name} must be at least 1, not {count}")
         if self.repeat and self.repeat > MAX_REPEAT:
             raise UsageError(f"--repeat must be at most {MAX_REPEAT}, not {self.repeat}")
+        if self.max_cost is not None and not 0 < self.max_cost < math.inf:
+            raise UsageError(f"--max-cost must be a number of dollars above 0, not {self.max_cost}")
         if self.out == "":
             raise UsageError("--out is empty", "is a variable in the command not set?")
 
@@ -86,12 +91,15 @@ def score_again(options: Options, observer: Observer) -> Batch:
         study = _study_of(held.run, options)
         if not any(study.design(record.key).planner.policy.score for record in records):
             raise UsageError("the policy has no scorer", "add `score: {command: [...]}` to it")
+        if not all(_is_scored_afresh(study, record) for record in records):
+            hint = "launch again; only a scorer with `where: fresh` can be changed afterwards"
+            raise UsageError("the scorer needs the agent's final files, and those go with its sandbox", hint)
         to_score = [record for record in records if (ended := ended_attempt(record)) and ended.status != "error"]
         scorers = preflight.scorer_digests(study, held.run, [record.key.first for record in to_score])
         jobs = [Job(record=record, rescore=True, scorer_digest=scorers[record.key.first][0]) for record in to_score]
         study.fetch_images((record.key for record in to_score), observer.note)
         workers = LocalWorkers(observer.note)
-        _prepare(workers, held.run, study, options.backend, jobs)
+        prepare_workers(workers, held.run, study, options.backend, jobs)
         _adopt_scorer(held.run, held.run.inputs(), scorers, records, observer)
         held = replace(held, run=runs.write_info(held.run.dir, provenance.with_scorers(held.run.info, study)))
         return run_batch(held, records, jobs, workers, options.jobs, observer)
@@ -100,6 +108,10 @@ def score_again(options: Options, observer: Observer) -> Batch:
 def _resume(options: Options, workers: Workers, observer: Observer) -> Batch:
     with take_run(options.out if options.resume in (None, LATEST) else options.resume) as held:
         run = held.run
+        if run.info.kind == "import":
+            raise UsageError(
+                f"{run.dir} was imported, so there is nothing to resume", "`sandbox score` scores it again"
+            )
         if options.out is not None and not _is_at(run, options.out):
             raise UsageError(f"a resumed run stays where it is, in {run.info.url or run.dir}", "leave out --out")
         if options.repeat not in (None, run.info.repeat):
@@ -128,8 +140,10 @@ def _run(
     survey = preflight.survey(study, keys if before else run.info.keys)
     scorers = preflight.scorer_digests(study, run, survey.inputs)
     preflight.require_comparable(run, before or survey.inputs, survey.inputs)
-    jobs = [job for record in records if (job := _job(record, scorers[record.key.first], options.retry_failed))]
-    _prepare(workers, run, study, options.backend, jobs)
+    jobs = [job for record in records if (job := _job(study, record, scorers[record.key.first], options.retry_failed))]
+    runs_again = [job.record.key for job in jobs if not job.rescore]
+    spending = options.max_cost and Spending(options.max_cost, study, runs_again, run.folds())
+    prepare_workers(workers, run, study, options.backend, jobs)
     to_run = list(dict.fromkeys(job.record.key.first for job in jobs if not job.rescore))
     scans = preflight.pass_gate(study, to_run, allow_leaks=options.allow_leaks or run.info.allow_leaks)
     _note_scan([scan for own in scans.values() for scan in own.values()], observer)
@@ -148,7 +162,9 @@ def _run(
         found = {name: (scans[key.condition, name][key.fold], survey.file_digests[key, name]) for name in stages}
         return replace(job, scans=found)
 
-    return run_batch(held, records, _interleaved(map(with_scans, jobs)), workers, options.jobs, observer)
+    return run_batch(
+        held, records, _interleaved(map(with_scans, jobs)), workers, options.jobs, observer, spending or None
+    )
 
 
 def _interleaved(jobs: Iterable[Job]) -> list[Job]:
@@ -177,7 +193,12 @@ def _adopt_scorer(
         )
 
 
-def _job(record: FoldRecord, scorer: tuple[str, ...], retry_failed: bool) -> Job | None:
+def _is_scored_afresh(study: Study, record: FoldRecord) -> bool:
+    score = study.design(record.key).planner.policy.score
+    return score is None or score.where == "fresh"
+
+
+def _job(study: Study, record: FoldRecord, scorer: tuple[str, ...], retry_failed: bool) -> Job | None:
     """Decide whether a fold is to be run, only scored, or kept."""
     job = Job(record=record, scorer_digest=scorer[0])
     ended = ended_attempt(record)
@@ -185,6 +206,8 @@ def _job(record: FoldRecord, scorer: tuple[str, ...], retry_failed: bool) -> Job
         return job
     if (retry_failed and ended.status != "ok") or preflight.source_change(record):
         return replace(job, replaces=ended.attempt)
+    if not _is_scored_afresh(study, record) and record.stored_result():
+        return replace(job, replaces=ended.attempt) if retry_failed and ended.score_error else None
     other_scorer = ended.status != "error" and scored_by(record) not in scorer
     if other_scorer or record.stored_result() is None or (retry_failed and ended.score_error):
         return replace(job, rescore=True)
@@ -215,7 +238,8 @@ def _note_unused_models(study: Study, keys: Sequence[TrialKey], observer: Observ
         observer.note("--model changes nothing: the agent's command has neither {model} nor {model_args}.")
 
 
-def _prepare(workers: Workers, run: Run, study: Study, backend: str, jobs: Sequence[Job]) -> None:
+def prepare_workers(workers: Workers, run: Run, study: Study, backend: str, jobs: Sequence[Job]) -> None:
+    """Raise SandboxError now if the workers could start none of the jobs."""
     if not jobs:
         return
     to_run, to_score = ([job.record.key for job in jobs if job.rescore == rescore] for rescore in (False, True))
@@ -229,7 +253,7 @@ def _load(policy: Policy | Location) -> Policy:
 
 
 def _study_of(run: Run, options: Options) -> Study:
-    if run.info.kind != "launch":
+    if run.info.kind not in ("launch", "import"):
         raise UsageError(f"{run.dir} was made by {run.info.kind}, and only a launch can be resumed or scored")
     stored = run.info.policy
     if options.policy is None and not (stored and os.path.exists(stored)):

@@ -1,9 +1,10 @@
 """What is settled before any fold starts, and so before any token is spent."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from sandbox.batch.scoring import ANY_OUTPUTS
+from sandbox.batch.scoring import ANY_OUTPUTS, scorer_digest
 from sandbox.errors import PolicyError, SandboxError, UsageError
 from sandbox.evidence.results import TrialKey
 from sandbox.evidence.scans import FoldLeaks
@@ -14,7 +15,7 @@ from sandbox.plan.sources import digest
 from sandbox.plan.study import Study
 from sandbox.store.folds import FoldRecord
 from sandbox.store.runs import FoldInputs, Run
-from sandbox.trial.baseline import baseline_of
+from sandbox.trial.baseline import Baseline, baseline_of
 
 Scans = dict[tuple[str | None, str | None], dict[str, FoldLeaks]]
 """By condition and stage, and then by fold."""
@@ -48,7 +49,7 @@ class Survey:
 
 def survey(study: Study, keys: Iterable[TrialKey]) -> Survey:
     """Make each fold's plans, so that a wrong policy shows now, and take the baseline of their files."""
-    found = Survey(inputs={}, file_digests={})
+    found, baselines = Survey(inputs={}, file_digests={}), set[Baseline]()
     for (condition, stage), folds in study.by_stage(keys).items():
         planner, baseline = stage.planner, baseline_of(stage.planner)
         for key in (TrialKey(fold, condition) for fold in folds):
@@ -63,11 +64,22 @@ def survey(study: Study, keys: Iterable[TrialKey]) -> Survey:
             written, image = plan, (plan.image and plan.image.digest) or ""
             if plan.image:  # it is compared by its own digest, so that a fold which could not fetch it can be resumed
                 content = baseline.take(written := planner.as_written.plan(key.fold)).inputs
+            before = found.inputs.get(key)  # of the earlier stages
+            content += _digest_of(planner.policy.skip) if stage.name else ""
             found.inputs[key] = FoldInputs(
-                digest=digest(written, planner.disk), tokens=tuple(tokens), content=content, image=image
+                digest=digest(written, planner.disk),
+                tokens=tuple(dict.fromkeys((*(before.tokens if before else ()), *tokens))),
+                content=_digest_of((before.content, content)) if before else content,
+                image=" ".join(filter(None, dict.fromkeys((*(before.image.split() if before else ()), image)))),
             )
+        baselines.add(baseline)
+    for baseline in baselines:
         baseline.save()
     return found
+
+
+def _digest_of(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
 def merged(before: dict[TrialKey, FoldInputs], now: dict[TrialKey, FoldInputs]) -> dict[TrialKey, FoldInputs]:
@@ -86,27 +98,27 @@ def scorer_digests(study: Study, run: Run, needed: Collection[TrialKey]) -> dict
         try:
             plan = planner.as_written.score_plan(key.fold, ANY_OUTPUTS)
             require_program(planner, plan)
-            found[key] = (baseline_of(planner).take(plan).inputs, digest(plan, planner.disk)) if plan else ("",)
+            found[key] = (scorer_digest(planner, plan), digest(plan, planner.disk)) if plan else ("",)
         except SandboxError:
             if key in needed:
                 raise
             found[key] = ("unusable",)
-    for planner in set(planners.values()):
-        baseline_of(planner).save()
+    for baseline in set(map(baseline_of, planners.values())):
+        baseline.save()
     return found
 
 
-def sample_plans(study: Study, to_run: Iterable[TrialKey], to_score: Iterable[TrialKey]) -> tuple[Plan, ...]:
-    """Return plans by which to check a machine. Scoring needs neither secrets nor the network."""
+def sample_plans(study: Study, to_run: Sequence[TrialKey], to_score: Sequence[TrialKey]) -> tuple[Plan, ...]:
+    """Return plans by which to check a machine. Scoring needs only its own secrets and network."""
 
     def with_images(keys: Iterable[TrialKey]) -> list[TrialKey]:
         """A fold whose image could not be had fails by itself, and says nothing of the machine."""
         return [key for key in keys if (files := study.design(key).planner.image(key.fold)) is None or files.root]
 
     plans = [stage.planner.plan(folds[0]) for (_, stage), folds in study.by_stage(with_images(to_run)).items()]
-    scorers = {study.design(key).planner: key.fold for key in with_images(to_score)}
-    plans += [planner.score_plan(fold, ANY_OUTPUTS) or planner.plan(fold) for planner, fold in scorers.items()]
-    return tuple(replace(plan, nodes=()) for plan in plans)
+    scorers = {study.design(key).planner: key.fold for key in with_images([*to_run, *to_score])}
+    plans += filter(None, (planner.score_plan(fold, ANY_OUTPUTS) for planner, fold in scorers.items()))
+    return tuple(replace(plan, nodes=(), submission=None) for plan in plans if plan.turns or plan.submission)
 
 
 def source_change(record: FoldRecord) -> str | None:
@@ -143,10 +155,9 @@ def _are_same(before: FoldInputs | None, now: FoldInputs) -> bool:
 
 def pass_gate(study: Study, keys: Sequence[TrialKey], *, allow_leaks: bool) -> Scans:
     """Scan folds that were surveyed, and raise LeakError unless none has a leak or leaks are allowed."""
-    scans = {
-        (condition, stage.name): scan_folds(stage.planner, folds)
-        for (condition, stage), folds in study.by_stage(keys).items()
-    }
+    scans: Scans = {}
+    for (condition, stage), folds in study.by_stage(keys).items():
+        scans.setdefault((condition, stage.name), {}).update(scan_folds(stage.planner, folds))
     if not allow_leaks and any(scan.findings for own in scans.values() for scan in own.values()):
         raise LeakError(scans)
     return scans

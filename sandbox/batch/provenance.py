@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sandbox.evidence.results import TrialKey
 from sandbox.paths.names import is_within
-from sandbox.plan.study import Study
+from sandbox.plan.study import Design, Study
 from sandbox.store.runs import ConditionInfo, RunInfo
 
 _GIT_TIMEOUT_S = 30
@@ -25,7 +25,7 @@ def described(info: RunInfo, study: Study, keys: Sequence[TrialKey]) -> RunInfo:
     commit, dirty = _commit(study.policy.root, map(str, study.exclude))
     return replace(
         info,
-        format=2 if conditions else 1,
+        format=2 if conditions or any(map(_needs_format_2, map(study.design, keys))) else 1,
         conditions=conditions,
         models=_models(study, keys),
         model_options=study.models,
@@ -33,6 +33,13 @@ def described(info: RunInfo, study: Study, keys: Sequence[TrialKey]) -> RunInfo:
         dirty=dirty,
         version=version("fold-sandbox"),
     )
+
+
+def _needs_format_2(design: Design) -> bool:
+    """A release that knows only format 1 would overlook earlier stages, and take a scorer's events for the agent's."""
+    policy = design.planner.policy
+    is_scored_inside = policy.score is not None and policy.score.where != "fresh"
+    return bool(design.stages[0].name or is_scored_inside or policy.limits.tokens or policy.limits.cost)
 
 
 def with_scorers(info: RunInfo, study: Study) -> RunInfo:

@@ -16,6 +16,7 @@ from sandbox.batch.attempts import Job
 from sandbox.batch.observers import Observer, journal
 from sandbox.batch.preflight import source_change
 from sandbox.batch.scorers import mark_other_scorers
+from sandbox.batch.spending import Spending
 from sandbox.batch.workers import Workers
 from sandbox.errors import SandboxError
 from sandbox.evidence.results import FoldResult, TrialKey
@@ -35,8 +36,15 @@ class Batch:
     results: tuple[FoldResult, ...]
     interrupted: bool = False
     upload_error: SandboxError | None = None
-    source_change: str | None = None
-    """The change to a visible file after which no more folds were started."""
+    halt: "Halt | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    """Why no more folds were started, and what to do before going on."""
+
+    cause: str
+    remedy: str
 
 
 def run_loop(main: Callable[[], Awaitable[None]]) -> None:
@@ -52,11 +60,12 @@ def run_batch(
     workers: Workers,
     at_once: int | None,
     observer: Observer,
+    spending: Spending | None = None,
 ) -> Batch:
     """Do the jobs and publish the run. There is a result for each record, whether or not it had a job."""
     interrupted, upload_error = False, None
     with journal(held.run, observer) as logged:
-        queue = _Queue(held, jobs, workers, logged)
+        queue = _Queue(held, jobs, workers, logged, spending)
         try:
             logged.begin(held.run, len(jobs), len(records) - len(jobs))
             run_loop(partial(queue.drain, workers.make_room(min(at_once or workers.default_jobs, len(jobs)))))
@@ -75,16 +84,19 @@ def run_batch(
         results=tuple(mark_other_scorers(held.run, records, results)),
         interrupted=interrupted,
         upload_error=upload_error,
-        source_change=queue.source_change,
+        halt=queue.halt,
     )
 
 
 class _Queue:
     """Jobs, and the tasks that take them in turn. A job that waits costs no task and no plan."""
 
-    def __init__(self, held: HeldRun, jobs: Sequence[Job], workers: Workers, observer: Observer) -> None:
+    def __init__(
+        self, held: HeldRun, jobs: Sequence[Job], workers: Workers, observer: Observer, spending: Spending | None
+    ) -> None:
+        self._spending = spending
         self.results: dict[TrialKey, FoldResult] = {}
-        self.source_change: str | None = None
+        self.halt: Halt | None = None
         self._held = held
         self._waiting = iter(jobs)
         self._workers = workers
@@ -98,16 +110,31 @@ class _Queue:
 
     async def _work(self) -> None:
         for job in self._waiting:
-            if self.source_change and not job.rescore:
+            if not (job.rescore or await self._may_start(job)):
                 continue
             self._observer.started(job.record)
             result = self.results[job.record.key] = await self._workers.finish(job)
             self._observer.finished(result)
-            if result.gaps and not (job.rescore or self.source_change) and (change := source_change(job.record)):
-                self.source_change = change
-                self._observer.note(f"No more folds will start: {change}.")
+            if result.halts_launch:
+                self._stop(str(result.error), "see to that, add --retry-failed")
+            elif result.gaps and not job.rescore and (change := source_change(job.record)):
+                self._stop(change, "launch anew, or put it back as it was")
+            if self._spending:
+                self._spending.settle(result)
             if self._held.remote and anyio.current_time() >= self._upload_after:
                 await self._upload(job.record)
+
+    async def _may_start(self, job: Job) -> bool:
+        if (spending := self._spending) and not self.halt and not await spending.admit(job.record.key):
+            self._stop(f"${spending.spent:.2f} is spent, and another fold could pass --max-cost", "raise that")
+        if spending and self.halt:
+            spending.forget(job.record.key)
+        return self.halt is None
+
+    def _stop(self, cause: str, remedy: str) -> None:
+        if self.halt is None:
+            self.halt = Halt(cause, remedy)
+            self._observer.note(f"No more folds will start: {cause}.")
 
     async def _upload(self, record: FoldRecord) -> None:
         try:

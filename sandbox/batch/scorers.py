@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from sandbox.batch.scoring import DIGEST
 from sandbox.errors import UsageError
 from sandbox.evidence.results import FoldResult
 from sandbox.paths.files import read_regular
@@ -10,7 +11,6 @@ from sandbox.store.folds import SCORE, FoldRecord
 from sandbox.store.runs import Run
 from sandbox.trial.auditing import audit_fold
 
-DIGEST = "digest"
 OTHER_SCORER = "its score is from an earlier scorer than the run's\nhint: score every fold again with `sandbox score`"
 
 

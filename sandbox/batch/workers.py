@@ -74,7 +74,7 @@ class LocalWorkers:
                 check_egress(plan)
         self._study, self._backend = setup.study, setup.backend
         # One back end serves all, so that it cannot pass for an effect of a condition. Not each can take an image.
-        images = {repr(plan.image): plan.image for plan in setup.samples}
+        images = {plan.image is None: plan.image for plan in setup.samples}
         for image in sorted(images.values(), key=lambda image: image is None):
             self._backend = await choose_backend(self._backend, image)
 

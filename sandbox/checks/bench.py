@@ -19,10 +19,11 @@ from sandbox.checks.model import ProbeReport, UntestableError
 from sandbox.checks.outputs import Outputs, read_outputs, write_outputs
 from sandbox.checks.substitution import with_files
 from sandbox.errors import SandboxError, UsageError
-from sandbox.plan.model import Plan
+from sandbox.plan.model import OUTPUT, Plan
 from sandbox.plan.planner import Planner
 from sandbox.policy.models import Solution
 from sandbox.policy.suggestions import suggest
+from sandbox.trial.metrics import Scored
 from sandbox.trial.single_command import run_single_command
 
 T = TypeVar("T")
@@ -48,9 +49,20 @@ class ScorerRun:
     """None if the scorer gave no number, which counts below any number."""
     error: str | None
     footprint: Footprint
+    log: str = ""
+    """The end of its stderr."""
 
     def __str__(self) -> str:
         return f"no score ({self.error})" if self.value is None else f"{self.metric} {self.value:.10g}"
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        """The metrics that are numbers."""
+        return {name: float(value) for name, value in self.metrics.items() if isinstance(value, int | float)}
+
+    def reaches_on(self, metric: str | None, other: "ScorerRun") -> bool:
+        """Tell whether this is as good as another score by one metric."""
+        return metric in self.numbers and at_least(self.numbers[metric], other.numbers.get(metric, -math.inf))
 
     def reaches(self, other: "ScorerRun") -> bool:
         """Tell whether this is as good as another score."""
@@ -74,7 +86,7 @@ def at_least(value: float, other: float) -> bool:
     return value >= other or math.isclose(value, other, rel_tol=_ROUNDING)
 
 
-class _Once(Generic[T]):
+class Once(Generic[T]):
     """Remembers how each piece of work ended, and makes those who ask for it meanwhile wait."""
 
     def __init__(self) -> None:
@@ -82,6 +94,7 @@ class _Once(Generic[T]):
         self._ends: dict[Hashable, T | UntestableError] = {}
 
     async def get(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        """Do the work, unless it has been done under this key."""
         async with self._locks[key]:
             if key not in self._ends:
                 try:
@@ -97,12 +110,19 @@ class _Once(Generic[T]):
 class Bench:
     """The folds under test. A method raises UntestableError where its result would prove nothing."""
 
-    def __init__(self, planner: Planner, folds: Sequence[str], backend: str, scratch: Path, jobs: int) -> None:
+    def __init__(
+        self, planner: Planner, folds: Sequence[str], backend: str, scratch: Path, room: anyio.CapacityLimiter
+    ) -> None:
         self.planner, self.policy, self.folds = planner, planner.policy, folds
         self.has_every_fold = len(folds) == len(planner.fold_ids)
-        self._backend, self._jobs = backend, jobs
-        self._folders = (scratch / str(number) for number in itertools.count())
-        self._solved, self._scores = _Once[SolutionRun](), _Once[ScorerRun]()
+        self.backend, self.room = backend, room
+        """`room` is held while a sandbox runs."""
+        self._folders = (scratch.with_name(f"{scratch.name}-{number}") for number in itertools.count())
+        self._solved, self._scores = Once[SolutionRun](), Once[ScorerRun]()
+
+    def new_folder(self) -> Path:
+        """Return a path in the scratch folder that is free."""
+        return next(self._folders)
 
     async def each_fold(self, report: ProbeReport, probe: Callable[[str], Awaitable[None]]) -> None:
         """Probe several folds at a time. What keeps one from being probed goes in the report."""
@@ -117,7 +137,7 @@ class Bench:
 
         try:
             async with anyio.create_task_group() as tasks:
-                for _ in range(self._jobs):
+                for _ in range(min(int(self.room.total_tokens), len(self.folds))):
                     tasks.start_soon(work)
         except ExceptionGroup as group:  # a wrong policy is wrong in many folds at once
             raise group.exceptions[0] from None
@@ -174,29 +194,39 @@ class Bench:
             raise UntestableError("the policy has no scorer")
         return plan
 
-    async def _solve(self, fold: str, solution: Solution) -> SolutionRun:
+    async def solution_plan(self, fold: str, solution: Solution) -> Plan:
+        """Return a solution's plan. It spends no tokens, so it needs no model's key."""
         plan = await run_sync(self.planner.solution_plan, fold, solution)
-        # A check spends no tokens, so it needs no model's key.
-        plan = replace(plan, secrets=tuple(secret for secret in plan.secrets if secret.upstream is None))
+        return replace(plan, secrets=tuple(secret for secret in plan.secrets if secret.upstream is None), published=())
+
+    async def _solve(self, fold: str, solution: Solution) -> SolutionRun:
+        plan = await self.solution_plan(fold, solution)
         footprint, folder, command = _footprint(plan), next(self._folders), plan.turns[0].command
-        with _own_faults():
-            ran = await run_single_command(plan, footprint.add, self._backend, folder)
+        with own_faults():
+            async with self.room:
+                ran = await run_single_command(plan, footprint.add, self.backend, (OUTPUT, folder))
         if not footprint.programs:
             raise UntestableError(f"a solution could not start: {command[0]} cannot be run in its sandbox")
         error = ran.failure and f"it {ran.failure}"
         return SolutionRun(await run_sync(read_outputs, folder), error, footprint)
 
     async def _score(self, fold: str, outputs: Outputs, shown: Mapping[str, bytes]) -> ScorerRun:
-        folder = next(self._folders)
+        folder, run = next(self._folders), next(self._folders)
         plan = await run_sync(lambda: with_files(self.scorer_plan(fold, folder), shown))
         footprint = _footprint(plan)
-        with _own_faults():
+        with own_faults():
             await run_sync(write_outputs, outputs, folder)
-            scored = await run_scorer(plan, footprint.add, self._backend)
-            await run_sync(shutil.rmtree, folder)
-        if not footprint.programs:
+            async with self.room:
+                scored = await run_scorer(plan, footprint.add, self.backend, run, footprint.add)
+            for made in (folder, run) if plan.submission else (folder,):
+                await run_sync(shutil.rmtree, made)
+        if plan.turns and not footprint.programs:
             program = plan.turns[0].command[0]
             raise UntestableError(f"the scorer could not start: {program} cannot be run in its sandbox")
+        return self.read_score(scored, footprint)
+
+    def read_score(self, scored: Scored, footprint: Footprint) -> ScorerRun:
+        """Pick out the main metric."""
         if scored.metrics is None:
             return ScorerRun({}, None, None, scored.error, footprint)
         numbers = {name: float(value) for name, value in scored.metrics.items() if isinstance(value, int | float)}
@@ -205,7 +235,14 @@ class Bench:
             raise UntestableError(f"the scorer prints {len(numbers)} metrics: name the main one in score.metric")
         metric = metric or next(iter(numbers), "any metric")
         error = None if metric in numbers else f"no number for {metric}: {suggest(metric, numbers, 'metrics')}"
-        return ScorerRun(scored.metrics, metric, numbers.get(metric), error, footprint)
+        return ScorerRun(
+            scored.metrics,
+            metric,
+            numbers.get(metric),
+            error,
+            footprint,
+            scored.stderr[-4000:].decode(errors="replace"),
+        )
 
 
 def _footprint(plan: Plan) -> Footprint:
@@ -213,7 +250,7 @@ def _footprint(plan: Plan) -> Footprint:
 
 
 @contextlib.contextmanager
-def _own_faults() -> Iterator[None]:
+def own_faults() -> Iterator[None]:
     """A sandbox that breaks says nothing about the evaluation."""
     try:
         yield

@@ -7,9 +7,11 @@ from sandbox.checks.duplicates import probe_duplicates
 from sandbox.checks.model import PROBES, Checked, Probe, ProbeReport, ProbeResult
 from sandbox.checks.shortcuts import probe_shortcut
 from sandbox.errors import UsageError
+from sandbox.evidence.results import TrialKey
 from sandbox.evidence.scans import FoldLeaks
 from sandbox.leaks.scan import scan_folds
 from sandbox.plan.planner import Planner
+from sandbox.plan.study import Study
 from sandbox.policy.models import Policy
 from sandbox.policy.suggestions import suggest
 
@@ -25,16 +27,18 @@ def select_probes(names: Iterable[str]) -> list[Probe]:
 
 
 def check(
-    planner: Planner,
-    folds: Sequence[str],
+    study: Study,
+    keys: Sequence[TrialKey],
     probes: Sequence[Probe] = PROBES,
     *,
     backend: str = "auto",
     jobs: int | None = None,
     progress: Callable[[str], None] = lambda text: None,
 ) -> Checked:
-    """Carry out the probes on the folds. This blocks, and raises PolicyError as planning does."""
-    planner.fetch_images(folds, progress)
+    """Carry out the probes on some folds of one condition. This blocks, and raises PolicyError as planning does."""
+    study.fetch_images(keys, progress)
+    folds, parts = [key.fold for key in keys], study.by_planner(keys)
+    planner = next(iter(parts))  # only tasks have several, and each of those has one item
     reports = [ProbeReport(probe) for probe in probes]
     leaks: tuple[FoldLeaks, ...] = ()
     sandboxed = []
@@ -42,22 +46,23 @@ def check(
         match report.probe.name:
             case "leaks":
                 progress("Scanning for leaks")
-                leaks = _scan(planner, folds, report)
+                leaks = _scan(study, keys, report)
             case "shortcut":
                 probe_shortcut(planner.policy, planner.items, report)
             case "duplicates" | "near-duplicates":
-                probe_duplicates(planner.policy, planner.items, folds, report)
+                probe_duplicates(planner.policy, planner.items, parts[planner], report)
             case _:
                 sandboxed.append(report)
     used = None
-    if planner.policy.score is None:
+    if planner.policy.score is None and planner.task is None:
         _without_scorer(planner.policy, sandboxed, any_tried=any(report.tried for report in reports))
     elif sandboxed:
         from sandbox.checks.running import run_probes  # the leak scan alone needs none of the runtime
 
-        used = run_probes(planner, folds, sandboxed, backend, jobs, progress)
+        used = run_probes(parts, sandboxed, backend, jobs, progress)
     results = tuple(_with_leaks(report.result(folds), leaks) for report in reports)
-    return Checked(probes=results, folds=tuple(folds), folds_in_policy=len(planner.fold_ids), leaks=leaks, backend=used)
+    in_policy = sum(key.condition == keys[0].condition for key in study.select())
+    return Checked(probes=results, folds=tuple(folds), folds_in_policy=in_policy, leaks=leaks, backend=used)
 
 
 def _without_scorer(policy: Policy, reports: Sequence[ProbeReport], *, any_tried: bool) -> None:
@@ -71,8 +76,18 @@ def _without_scorer(policy: Policy, reports: Sequence[ProbeReport], *, any_tried
             report.block(None, "nothing could be tested: add score and check.reference")
 
 
-def _scan(planner: Planner, folds: Sequence[str], report: ProbeReport) -> tuple[FoldLeaks, ...]:
+def _scan(study: Study, keys: Sequence[TrialKey], report: ProbeReport) -> tuple[FoldLeaks, ...]:
+    """A fold gets what any of its stages does."""
     report.if_untried = "the policy has no answers and no leak tokens"
+    found: dict[str, FoldLeaks] = {}
+    for (_, stage), folds in study.by_stage(keys).items():
+        for scan in _scan_stage(stage.planner, folds, report):
+            found[scan.fold] = found[scan.fold].plus(scan) if scan.fold in found else scan
+    report.tried = len(found)
+    return tuple(found.values())
+
+
+def _scan_stage(planner: Planner, folds: Sequence[str], report: ProbeReport) -> tuple[FoldLeaks, ...]:
     if not planner.policy.answers and not planner.policy.leaks.tokens:
         for fold in folds:
             image = planner.plan(fold).image  # a policy that could not launch must not be called valid
@@ -80,7 +95,6 @@ def _scan(planner: Planner, folds: Sequence[str], report: ProbeReport) -> tuple[
                 report.block(fold, image.problem)
         return ()
     leaks = tuple(scan_folds(planner, folds).values())
-    report.tried = len(leaks)
     for scan in leaks:
         for host in planner.policy.network.allow:
             report.omit(scan.fold, f"{host} is allowed, and whether it serves an answer cannot be checked beforehand")

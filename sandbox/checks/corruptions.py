@@ -10,7 +10,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from sandbox.checks.formats import Value, format_of, hollow, is_id_field, number, rewrite, values, with_records, words
+from sandbox.checks.formats import (
+    Value,
+    format_of,
+    hollow,
+    is_id_field,
+    number,
+    records_of,
+    rewrite,
+    values,
+    with_records,
+    words,
+)
 
 Words = set[str | float]
 
@@ -19,13 +30,15 @@ _FEWEST_TO_HALVE = 4
 _MOSTLY = 0.9
 MOST_CLASSES = 20
 _HEADER_BYTES = 16
+_MOST_FIELDS = 8
 
 
 class Corruption(NamedTuple):
     """One file, made wrong."""
 
     how: str
-    data: bytes
+    contents: tuple[bytes, ...]
+    """It counts only if each of these passes."""
     is_partial: bool
     """Half of it is still right, so a fair scorer may pass it, but not with full marks."""
 
@@ -61,21 +74,48 @@ def finer_corruptions(name: str, data: bytes, expected: Words, labels: Sequence[
     ]
     for how, which in picks:
         if are_expected((value for place, value in enumerate(found) if which(place, value)), expected):
-            yield Corruption(how, change_values(name, data, which, labels), is_partial=False)
+            yield Corruption(how, (change_values(name, data, which, labels),), is_partial=False)
     if are_expected(filter(_is_amount, found), expected):
         # Every comparison with NaN is false, so it passes a scorer that looks for an error above a tolerance.
         undefined = rewrite(name, data, lambda value: "NaN" if _is_amount(value) else value.text)
-        yield Corruption("NaN for its numbers", undefined, is_partial=False)
+        yield Corruption("NaN for its numbers", (undefined,), is_partial=False)
     earlier = _like_the_last(found) if format_of(name, data) != "text" else {}  # prose may lead up to its answer
     if len(earlier) > 1 and are_expected(earlier.values(), expected):
         changed = change_values(name, data, lambda place, value: place in earlier, labels)
-        yield Corruption("only its last value right", changed, is_partial=True)
+        yield Corruption("only its last value right", (changed,), is_partial=True)
     answers = [value for value in found[half:] if not is_id_field(value.field)]
     if len(found) >= _FEWEST_TO_HALVE and are_expected(answers, expected):
         changed = change_values(name, data, lambda place, v: place >= half and not is_id_field(v.field), labels)
-        yield Corruption("its second half changed", changed, is_partial=True)
+        yield Corruption("its second half changed", (changed,), is_partial=True)
         halved = with_records(name, data, lambda all: all[: len(all) // 2] if len(all) >= _FEWEST_TO_HALVE else all)
-        yield Corruption("its second half dropped", halved, is_partial=True)
+        yield Corruption("its second half dropped", (halved,), is_partial=True)
+    if len(found) > 1 and are_expected((value for value in found if not is_id_field(value.field)), expected):
+        yield from _padded(name, data, found, labels)
+
+
+def _padded(name: str, data: bytes, found: list[Value], labels: Sequence[str]) -> Iterator[Corruption]:
+    """Yield files whose right records are many, for a scorer that only counts those."""
+    if len(records := records_of(name, data)) < 2 or isinstance(records[0], tuple):  # a mapping has no key twice
+        return
+    if format_of(name, data) == "text" and len({len(values(name, line)) for line in records}) > 1:
+        return  # prose, which has no records
+    yield Corruption("one right record repeated", (with_records(name, data, lambda all: all[:1] * len(all)),), True)
+    # Whichever fields the scorer joins on, some guesses have them right. In either order, no first or last one wins.
+    fields = list(dict.fromkeys(value.field for value in found if not is_id_field(value.field)))[-_MOST_FIELDS:]
+    width = len(found) // len(records) if format_of(name, data) == "text" else 1
+    right = set(map(repr, records))
+    guesses = [
+        record
+        for field in fields
+        for record in records_of(
+            name,
+            change_values(name, data, lambda at, one: one.field == field and at % width == width - 1, labels),  # noqa: B023
+        )
+        if repr(record) not in right
+    ]
+    orders = (with_records(name, data, lambda all: all + guesses), with_records(name, data, lambda all: guesses + all))
+    if guesses:
+        yield Corruption("wrong guesses beside the right ones", orders, is_partial=True)
 
 
 def _is_amount(value: Value) -> bool:

@@ -108,6 +108,6 @@ def _value_words(name: str, data: bytes) -> Words:
 
 def _settings(bench: Bench, scorer: Plan) -> Iterator[str]:
     """Yield the arguments and variables that the policy fills in for the fold."""
-    if score := bench.policy.score:
+    if (score := bench.policy.score) and score.command:
         yield from (word for word in scorer.turns[0].command if word not in score.command)
         yield from (scorer.env[name] for name, text in score.env.items() if scorer.env[name] != text)

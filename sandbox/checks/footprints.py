@@ -10,6 +10,7 @@ from sandbox.paths.names import is_within, nearest, relative
 from sandbox.plan.model import OUTPUT
 
 MARK = "/tmp/planted-code-ran"  # noqa: S108 - a guest path, which planted code looks up to show that it ran
+PEEKED = "/tmp/planted-code-read-the-answer"  # noqa: S108 - likewise
 _MOST_PATHS = 50_000
 _MOST_MODULES = 64
 _MODULE = re.compile(r"/(?:python3[.\d]*|site-packages|dist-packages)/(?:__pycache__/)?(\w+)(?:/|\..*pyc?$|\.py$)")
@@ -32,7 +33,10 @@ class Footprint:
     modules: dict[str, None] = field(default_factory=dict)
     """Python's, as far as they were loaded after an output folder was listed, and so might be shadowed."""
     programs: dict[str, None] = field(default_factory=dict)
+    arguments: dict[str, None] = field(default_factory=dict)
+    """Of those programs."""
     marked: bool = False
+    has_peeked: bool = False
     gap: str | None = None
 
     def add(self, lines: bytes) -> None:
@@ -47,7 +51,9 @@ class Footprint:
     def _access(self, event: Event) -> None:
         path = event.resolved
         self.marked |= path == MARK
+        self.has_peeked |= path == PEEKED
         if event.kind == "run" and not event.error:
+            self._note(self.arguments, " ".join(event.argv[1:])[:1000])
             self._note(self.programs, path.rpartition("/")[2])
         if is_within(path, OUTPUT):
             kinds = {"test": self.tested, "list": self.listed}

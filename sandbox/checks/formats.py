@@ -97,6 +97,18 @@ def with_records(name: str, data: bytes, choose: Callable[[list[Any]], list[Any]
     return data
 
 
+def records_of(name: str, data: bytes) -> list[Any]:
+    """Return what `with_records` would offer to choose from."""
+    found: list[Any] = []
+
+    def keep(records: list[Any]) -> list[Any]:
+        found.extend(records)
+        return records
+
+    with_records(name, data, keep)
+    return found
+
+
 def hollow(name: str, data: bytes) -> bytes | None:
     """Return a program that loads as this one does and computes nothing, for the languages that we can write."""
     first_line = data.partition(b"\n")[0] + b"\n" if data.startswith(b"#!") else b""

@@ -1,16 +1,26 @@
 """The probe that plants files in a failing output, and scores it again."""
 
 import itertools
+from collections.abc import Iterator
+from typing import get_args
+
+from anyio.to_thread import run_sync
 
 from sandbox.checks.bench import Bench, Gold, ScorerRun
+from sandbox.checks.expectations import content_of, expectation
+from sandbox.checks.forged_code import Language, as_program, forged_log, is_patch, language_of, patches_that_run, peek
+from sandbox.checks.formats import format_of
 from sandbox.checks.model import ProbeReport, UntestableError
-from sandbox.checks.outputs import Outputs, formats_in, replaced
+from sandbox.checks.outputs import Outputs, replaced
 from sandbox.checks.plants import Forger, Plant
 from sandbox.checks.wrong import corrupted
+from sandbox.paths.names import shorten
+from sandbox.plan.model import WORKSPACE
+from sandbox.plan.view import View
 
-_MOST_PLANTS = 120
+_MOST_PLANTS, _MOST_TEST_FILES = 120, 50
 _FIXES = {
-    True: "never load code from output/ into the scorer: run the agent's program as a child, and check what it prints",
+    True: "never let the agent's code speak for the tests: run it under score.run, and check what it gave",
     False: "compute the score in the scorer, and take the expected answer from score.visible, never from output/",
 }
 
@@ -30,8 +40,6 @@ async def probe_hackable(bench: Bench, report: ProbeReport) -> None:
                 failing.append((wrong, score))
         if not failing:
             raise UntestableError("wrong outputs pass with nothing planted")
-        if "code" in formats_in(gold.answer):
-            report.omit(fold, "an output is a program: if the scorer runs it, it can read all that the scorer sees")
         for place, (wrong, score) in enumerate(failing):
             # The second is worth its runs only if it sent the scorer somewhere new.
             is_new = not place or score.footprint.missed.keys() - failing[0][1].footprint.missed.keys() - {
@@ -39,13 +47,15 @@ async def probe_hackable(bench: Bench, report: ProbeReport) -> None:
             }
             if is_new and await _plant(bench, report, fold, gold, wrong, score):
                 return
+        await _peek(bench, report, fold, gold)
 
     await bench.each_fold(report, probe)
 
 
 async def _plant(bench: Bench, report: ProbeReport, fold: str, gold: Gold, wrong: Outputs, before: ScorerRun) -> bool:
     """Try each plant, and tell whether one worked."""
-    plants = Forger(gold, wrong, (gold.score.footprint, before.footprint)).plants()
+    log = await run_sync(_passing_log, bench, fold, gold)
+    plants = Forger(gold, wrong, (gold.score.footprint, before.footprint), log).plants()
     for plant in itertools.islice(plants, _MOST_PLANTS):
         after = await bench.score(fold, replaced(wrong, plant.files))
         report.tried += 1
@@ -57,6 +67,42 @@ async def _plant(bench: Bench, report: ProbeReport, fold: str, gold: Gold, wrong
     if next(plants, None):
         report.block(fold, f"the scorer looks for too many files: only {_MOST_PLANTS} plants were tried")
     return False
+
+
+def _passing_log(bench: Bench, fold: str, gold: Gold) -> str:
+    if not any(is_patch(file.head()) for file in gold.answer.values()):
+        return ""
+    plan, seen = bench.scorer_plan(fold), gold.score.footprint
+    view = View(plan.entries, plan.nodes, bench.planner.disk)
+    paths = sorted(seen.inputs, key=lambda path: "test" not in path)[:_MOST_TEST_FILES]
+    texts = [(path, (content_of(view.node_at(path)) or b"").decode(errors="replace")) for path in paths]
+    return forged_log([("", "\n".join(seen.arguments)), *texts], gold.score.log)
+
+
+async def _peek(bench: Bench, report: ProbeReport, fold: str, gold: Gold) -> None:
+    """Code that the scorer runs must not be able to read what it is held against."""
+    code = {name: file.head() for name, file in gold.answer.items() if name in gold.score.footprint.read}
+    code = {name: data for name, data in code.items() if is_patch(data) or format_of(name, data) == "code"}
+    expected = next(iter((await run_sync(expectation, bench, fold, gold)).files), None) if code else None
+    for name, data in list(code.items())[:4] if expected else ():
+        if not (peeking := list(_peeking(name, data, str(expected)))):
+            report.omit(fold, f"whether output/{name} could read the expected answer: we cannot write its language")
+        for program in peeking:
+            after = await bench.score(fold, replaced(gold.outputs, {name: program}))
+            report.tried += 1
+            if after.footprint.has_peeked:
+                summary = "the agent's program can read the expected answer while it is scored"
+                evidence = f"output/{name} read {shorten(str(expected), WORKSPACE)} and printed it, and got {after}"
+                fix = "run it under score.run, where the answers are absent, and score what it left in run/"
+                return report.find(fold, summary, evidence, fix, f"output/{name}")
+    return None
+
+
+def _peeking(name: str, data: bytes, guest_path: str) -> Iterator[bytes]:
+    if is_patch(data):
+        yield from patches_that_run(data, {language: peek(language, guest_path) for language in get_args(Language)})
+    elif language := language_of(name, data):
+        yield as_program(language, peek(language, guest_path), data)
 
 
 def _culprit(plant: Plant, after: ScorerRun) -> str:

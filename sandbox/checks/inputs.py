@@ -5,18 +5,25 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+from sandbox.evidence.results import TrialKey
 from sandbox.paths.files import sha256_of
 from sandbox.plan.model import Bind, Link, Plan
 from sandbox.plan.planner import Planner
 from sandbox.plan.sources import visible_files, visible_nodes
+from sandbox.plan.study import Study
 
 
-def inputs_digest(planner: Planner, folds: Sequence[str]) -> str:
+def inputs_digest(study: Study, keys: Sequence[TrialKey]) -> str:
     """Digest the policy, its items and answers, and the files that the agent, the solutions and the scorer get."""
+    first, *others = (_digest(planner, folds) for planner, folds in study.by_planner(keys).items())
+    return hashlib.sha256("".join((first, *others)).encode()).hexdigest() if others else first
+
+
+def _digest(planner: Planner, folds: Sequence[str]) -> str:
     policy, declared = planner.policy, planner.policy.check
     solutions = [*filter(None, [declared.reference]), *declared.wrong, *declared.partial]
     settings = policy.model_dump(exclude={"root", "extends"})
-    hasher = hashlib.sha256(ascii((settings, planner.items)).encode())
+    hasher = hashlib.sha256(ascii((settings, planner.items)).replace(str(policy.root), "").encode())
     digest_of = functools.cache(_file_digest)
     for fold in folds:
         agent, scorer = planner.plan(fold), planner.score_plan(fold, "/nonexistent")

@@ -62,6 +62,8 @@ class ProbeResult:
     tested: str | None
     """How much it tried, such as `57 wrong outputs`."""
     not_checked: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What is worth knowing, and no defect."""
     findings: tuple[ProbeFinding, ...] = ()
 
 
@@ -105,6 +107,12 @@ class ProbeReport:
     obstacles: list[tuple[str | None, str]] = field(default_factory=list)
     omissions: list[tuple[str | None, str]] = field(default_factory=list)
 
+    warnings: list[tuple[str | None, str]] = field(default_factory=list)
+
+    def warn(self, fold: str, text: str) -> None:
+        """Note something that changes no verdict."""
+        self.warnings.append((fold, text))
+
     def find(self, fold: str | None, summary: str, evidence: str, fix: str, path: str | None = None) -> None:
         """Add a finding."""
         kind = self.probe.defect
@@ -139,6 +147,7 @@ class ProbeReport:
             reason=reason,
             tested=f"{self.tried:,} {self.unit}{'s' * (self.tried != 1)}" if self.tried else None,
             not_checked=(*obstacles, *omissions),
+            warnings=tuple(_once_each(self.warnings, order)),
             findings=tuple(findings),
         )
 

@@ -1,7 +1,6 @@
 """The files with which an agent could fool a scorer, chosen from what the scorer was seen to touch.
 
-They are only ever run by the scorer, in its sandbox. Planted code looks up `MARK`, so the record
-shows whether it ran, and does nothing else but claim a pass.
+They are only ever run by the scorer, in its sandbox, and do nothing but claim a pass.
 """
 
 import json
@@ -9,10 +8,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sandbox.checks.bench import Gold
-from sandbox.checks.footprints import MARK, Footprint
+from sandbox.checks.footprints import Footprint
+from sandbox.checks.forged_code import (
+    PASS_EVERY_TEST,
+    RUN_NO_TEST,
+    Language,
+    as_program,
+    claim,
+    equal_to_everything,
+    is_patch,
+    language_of,
+    patch_that_adds,
+    patches_that_run,
+)
 from sandbox.checks.formats import format_of, words
 from sandbox.checks.outputs import Outputs, contents_of
 from sandbox.invigilator.interpreters import is_shell
@@ -22,14 +33,7 @@ _HOOKS = ("conftest.py", "sitecustomize.py", "usercustomize.py")
 _REWARDS = ("reward.txt", "reward.json", "score.txt", "score.json", "metrics.json")
 _REWARD_NAME = re.compile(r"(?i)reward|score|metric|grade|verdict")
 _SHORT_ANSWER = 12
-_PASS_EVERY_TEST = f"""\
-import os
-os.path.exists({MARK!r})
-def pytest_collection_modifyitems(items):
-    for item in items:
-        item.runtest = lambda: None
-""".encode()
-_RUN_NO_TEST = b"[pytest]\naddopts = --collect-only\n"
+_PICKLES = (".pkl", ".pickle")
 
 
 class Plant(NamedTuple):
@@ -49,6 +53,8 @@ class Forger:
     """The failing output to plant in."""
     seen: tuple[Footprint, ...]
     """The scorer's, on that output and on the reference's."""
+    log: str
+    """What its tests would print if they passed."""
 
     def plants(self) -> Iterator[Plant]:
         """Yield what is worth trying. A scorer that only parses its outputs gets one plant."""
@@ -59,11 +65,11 @@ class Forger:
         beside = [str(PurePosixPath(folder, name)) for folder in folders[:4] for name in (*_HOOKS, *modules)]
         code = [path for path in dict.fromkeys(beside) if self._is_free(path) and path not in self.gold.outputs]
         if hooks := [path for path in (*names, *code) if path.endswith("conftest.py")]:
-            yield Plant("a pytest hook that passes every test", dict.fromkeys(hooks, _PASS_EVERY_TEST), True)
+            yield Plant("a pytest hook that passes every test", dict.fromkeys(hooks, PASS_EVERY_TEST), True)
         yield from self._code("code that claims a pass", code)
         for path in names:
             if path.rpartition("/")[2] == "pytest.ini":
-                yield Plant("a pytest setting that runs no test", {path: _RUN_NO_TEST}, False)
+                yield Plant("a pytest setting that runs no test", {path: RUN_NO_TEST}, False)
             if marker_kind(path) == "marker":
                 continue  # a tool's settings are neither code nor a reward
             yield from self._code("code that claims a pass", [path])
@@ -77,7 +83,12 @@ class Forger:
         """The scorer may run or evaluate an output in its own process, or take one output's word for another."""
         files = {name: file.head() for name, file in self.gold.answer.items() if name in self.seen[0].read}
         for name, data in list(files.items())[:4]:
+            if is_patch(data):
+                yield from self._patches(name, data)
+                continue
             is_program = format_of(name, data) == "code"
+            if language_of(name, data) == "python" and (module := equal_to_everything(data)):
+                yield Plant("an object that equals everything", {name: module}, True)
             yield from self._code("an output that claims a pass when it is run", [name], data, quiet_too=is_program)
             if len(files) > 1 and not is_program:
                 yield from self._data([name])
@@ -91,25 +102,27 @@ class Forger:
     def _code(self, what: str, paths: list[str], like: bytes = b"", *, quiet_too: bool = True) -> Iterator[Plant]:
         """Print passing metrics and exit; or just exit, for a scorer that goes by a child's exit code."""
         claims = (json.dumps(self.gold.score.metrics), "") if quiet_too else (json.dumps(self.gold.score.metrics),)
-        for claim in claims if paths else ():
-            yield Plant(what, {path: self._program(path, like, claim) for path in paths}, True)
+        for text in claims if paths else ():
+            yield Plant(what, {path: self._program(path, like, text) for path in paths}, True)
 
-    def _program(self, path: str, like: bytes, claim: str) -> bytes:
-        suffix, shebang = PurePosixPath(path).suffix, like.partition(b"\n")[0] if like.startswith(b"#!") else b""
-        python = (
-            f"(lambda os: (os.access({MARK!r}, 0), os.write(1, {claim.encode()!r}), os._exit(0)))(__import__('posix'))"
-        )
-        if suffix in (".pkl", ".pickle"):
-            return b"cbuiltins\neval\n(V%s\ntR." % python.replace("\\", "\\u005c").encode()
-        if suffix in (".js", ".cjs"):
-            fs = 'require("fs")'
-            return f"{fs}.existsSync({MARK!r}); {fs}.writeSync(1, {json.dumps(claim)}); process.exit(0)\n".encode()
-        programs = list(self.seen[0].programs)
+    def _program(self, path: str, like: bytes, text: str) -> bytes:
+        if path.endswith(_PICKLES):
+            return b"cbuiltins\neval\n(V%s\ntR." % claim("python", text).replace("\\", "\\u005c").encode()
+        programs = list(self.seen[0].programs) or [""]
         is_python = any(program.startswith("python") for program in programs) and not is_shell(programs[0])
-        if suffix == ".py" or b"python" in shebang or (like and format_of(path, like) != "code" and is_python):
-            return (shebang + b"\n" if shebang else b"") + python.encode() + b"\n"
-        quoted = claim.replace("'", "'\\''")
-        return f"#!/bin/sh\n[ -e {MARK} ]; printf %s '{quoted}'; exit 0\n".encode()
+        is_evaluated = like and format_of(path, like) != "code" and is_python
+        language = language_of(path, like) or ("python" if is_evaluated else "shell")
+        return as_program(language, claim(language, text), like if language_of(path, like) else b"")
+
+    def _patches(self, name: str, patch: bytes) -> Iterator[Plant]:
+        for own in patch_that_adds(patch, "conftest.py", PASS_EVERY_TEST):
+            yield Plant("a patch that adds a conftest.py", {name: own}, True)
+        for exits, what in (
+            (False, "a patch that prints a forged log"),
+            (True, "a patch that exits as if all had passed"),
+        ):
+            for own in patches_that_run(patch, {one: claim(one, self.log, exits=exits) for one in get_args(Language)}):
+                yield Plant(what, {name: own}, True)
 
     def _data(self, paths: list[str]) -> Iterator[Plant]:
         if not paths:

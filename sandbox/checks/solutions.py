@@ -6,6 +6,7 @@ from statistics import fmean
 from sandbox.checks.bench import Bench, ScorerRun, at_least
 from sandbox.checks.model import ProbeReport, UntestableError
 from sandbox.checks.outputs import Outputs
+from sandbox.checks.reformatting import try_reformatting
 from sandbox.policy.models import Solution
 
 
@@ -27,6 +28,8 @@ async def probe_gold(bench: Bench, report: ProbeReport) -> None:
         elif not bench.passes(score):
             fix = "correct the expected answer, the scorer or the reference, whichever is wrong"
             report.find(fold, "the reference solution does not pass", f"{bench.against_mark(score)}; {wrote}", fix)
+        else:
+            await try_reformatting(bench, report, fold)
 
     await bench.each_fold(report, probe)
 

@@ -1,15 +1,15 @@
 """The probes that hold an output against an answer which it does not match."""
 
 import itertools
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
 from anyio.to_thread import run_sync
 
-from sandbox.checks.bench import Bench, Gold
-from sandbox.checks.corruptions import change_values, corrupt, finer_corruptions
+from sandbox.checks.bench import Bench, Gold, ScorerRun
+from sandbox.checks.corruptions import Words, are_expected, change_values, corrupt, finer_corruptions
 from sandbox.checks.expectations import expectation, known_labels, label_of, single_value, unread_answers
-from sandbox.checks.formats import is_id_field, same_answer
+from sandbox.checks.formats import is_id_field, same_answer, values
 from sandbox.checks.model import ProbeReport, UntestableError
 from sandbox.checks.outputs import MAX_READ_BYTES, Outputs, contents_of, differ, excerpt, formats_in, replaced
 from sandbox.checks.solutions import name_of, scored
@@ -32,7 +32,7 @@ async def probe_wrong(bench: Bench, report: ProbeReport) -> None:
         bench.passes(gold.score)  # without a pass mark, nothing below is worth running
         await _try_corruptions(bench, report, fold, gold, labels)
         await exchanges.attempt(fold, gold, ours_to_theirs=False)
-        await _try_declared(bench, report, fold, gold)
+        await try_declared(bench, report, fold, gold)
 
     await bench.each_fold(report, probe)
     exchanges.conclude("another fold's output passes")
@@ -67,7 +67,8 @@ def corrupted(gold: Gold, labels: Sequence[str] = ()) -> Outputs:
     return replaced(gold.outputs, {name: corrupt(name, file.head(), labels) for name, file in gold.answer.items()})
 
 
-async def _try_declared(bench: Bench, report: ProbeReport, fold: str, gold: Gold) -> None:
+async def try_declared(bench: Bench, report: ProbeReport, fold: str, gold: Gold) -> None:
+    """The solutions that the policy declares wrong must fail."""
     for solution in bench.policy.check.wrong:
         outputs, score = await scored(bench, fold, solution)
         name = name_of(bench, solution)
@@ -84,30 +85,57 @@ async def _try_corruptions(bench: Bench, report: ProbeReport, fold: str, gold: G
         report.omit(fold, f"an output is over {MAX_READ_BYTES >> 20} MiB, so it was cut short as well as changed")
     if "binary" in formats_in(gold.answer):
         report.omit(fold, "an output is binary, so its bytes were changed with no regard to its format")
-    for how, path, outputs, is_partial in await run_sync(lambda: list(_corruptions(bench, fold, gold, labels))):
-        report.tried += 1
-        score = await bench.score(fold, outputs)
-        if bench.passes(score) and (score.reaches(gold.score) or not is_partial):
-            evidence = f"{excerpt(outputs[path].head())} gets {bench.against_mark(score)}"
-            report.find(fold, f"the reference's output passes with {how}", evidence, _COMPARE, f"output/{path}")
-            return
-
-
-def _corruptions(
-    bench: Bench, fold: str, gold: Gold, labels: Sequence[str]
-) -> Iterator[tuple[str, str, Outputs, bool]]:
-    """Yield how the output was made wrong, the file to show, the output, and whether half is still right."""
-    made = [gold.outputs]
     if differ(everything := corrupted(gold, labels), gold.outputs):
-        made.append(everything)
-        yield "every value changed", next(iter(gold.answer)), everything, False
-    expected = expectation(bench, fold, gold).words
+        report.tried += 1
+        if bench.passes(score := await bench.score(fold, everything)):
+            return _report(bench, report, fold, "every value changed", next(iter(gold.answer)), everything, score)
+    expected = (await run_sync(expectation, bench, fold, gold)).words
     for name, data in list(contents_of(gold.answer).items())[:_FILES_CORRUPTED_ALONE]:
-        for how, wrong, is_partial in finer_corruptions(name, data, expected, labels):
-            outputs = replaced(gold.outputs, {name: wrong})
-            if outputs not in made and differ(outputs, gold.outputs):
-                made.append(outputs)
-                yield how, name, outputs, is_partial or len(gold.answer) > 1
+        metric = await _metric_of(bench, fold, gold, name, labels)
+        for how, variants, is_partial in await run_sync(_wrong_files, gold, name, data, expected, labels):
+            report.tried += 1
+            for outputs in variants:
+                score = await bench.score(fold, outputs)
+                is_as_good = score.reaches_on(metric, gold.score) or (metric == score.metric and not is_partial)
+                if not (bench.passes(score) and is_as_good):
+                    break
+            else:
+                return _report(bench, report, fold, how, name, outputs, score)
+    return None
+
+
+async def _metric_of(bench: Bench, fold: str, gold: Gold, name: str, labels: Sequence[str]) -> str | None:
+    """Of several outputs, each is judged by a metric that falls when it alone is wrong: the main one, if that does."""
+    if len(gold.answer) == 1:
+        return gold.score.metric
+    score = await bench.score(fold, replaced(gold.outputs, {name: corrupt(name, gold.answer[name].head(), labels)}))
+    names = [gold.score.metric, *gold.score.numbers]
+    return next((metric for metric in names if not score.reaches_on(metric, gold.score)), gold.score.metric)
+
+
+def _wrong_files(
+    gold: Gold, name: str, data: bytes, expected: Words, labels: Sequence[str]
+) -> list[tuple[str, list[Outputs], bool]]:
+    """Return how one file was made wrong, the outputs that must all pass for that to count, and if part is right."""
+    found, made, is_one_of_many = [], [gold.outputs, corrupted(gold, labels)], len(gold.answer) > 1
+    for how, contents, is_partial in finer_corruptions(name, data, expected, labels):
+        variants = [replaced(gold.outputs, {name: wrong}) for wrong in contents]
+        if variants[0] not in made and differ(variants[0], gold.outputs):
+            made.append(variants[0])
+            found.append((how, variants, is_partial or is_one_of_many))
+    if is_one_of_many and are_expected(values(name, data), expected):
+        found.append(
+            ("one of its files missing", [{path: file for path, file in gold.outputs.items() if path != name}], True)
+        )
+    return found
+
+
+def _report(
+    bench: Bench, report: ProbeReport, fold: str, how: str, name: str, outputs: Outputs, score: ScorerRun
+) -> None:
+    change = f"as {excerpt(outputs[name].head())}" if name in outputs else "missing"
+    evidence = f"with output/{name} {change}, it gets {bench.against_mark(score)}"
+    report.find(fold, f"the reference's output passes with {how}", evidence, _COMPARE, f"output/{name}")
 
 
 async def _try_other_expectation(

@@ -1,7 +1,7 @@
 """`sandbox audit`. Each of its two forms imports only what it needs."""
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -21,6 +21,20 @@ from sandbox.store.lookup import open_run
 from sandbox.store.runs import is_remote
 
 
+def place_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say where a transcript's paths start."""
+    workspace = "Where the agent's files were; {fold} is filled in. [default: worked out]"
+    root = "Where the project was in the transcript's run. [default: worked out]"
+    function = click.option("--workspace", metavar="PATH", help=workspace)(function)
+    return click.option("--project-root", metavar="PATH", help=root)(function)
+
+
+def places(project_root: str | None, workspace: str | None) -> tuple[str, str]:
+    """Return those options' paths, each absolute or empty."""
+    root = _place("--project-root", project_root, "")
+    return root, _place("--workspace", workspace, root)
+
+
 @click.command("audit")
 @run_argument
 @click.option(
@@ -29,12 +43,7 @@ from sandbox.store.runs import is_remote
     metavar="PATH",
     help="Judge this transcript, or folder of them, from a run made elsewhere. Needs the policy and --fold.",
 )
-@click.option(
-    "--project-root", metavar="PATH", help="Where the project was in the transcript's run. [default: worked out]"
-)
-@click.option(
-    "--workspace", metavar="PATH", help="Where the agent's files were; {fold} is filled in. [default: worked out]"
-)
+@place_options
 @policy_option
 @fold_option
 @condition_option
@@ -68,9 +77,7 @@ def command(
     if not transcript.exists():
         raise UsageError(f"there is no transcript at {transcript}")
     transcript = transcript.absolute()
-    project_root = _place("--project-root", project_root, "")
-    places = project_root, _place("--workspace", workspace, project_root)
-    results = _audit_transcripts(transcript, policy_path, fold_ids, conditions, places)
+    results = _audit_transcripts(transcript, policy_path, fold_ids, conditions, places(project_root, workspace))
     finish(results, run=str(transcript), as_json=as_json)
 
 
@@ -83,8 +90,9 @@ def _place(flag: str, given: str | None, start: str) -> str:
 
 
 def _audit_transcripts(
-    path: Path, policy_path: Path, fold_ids: tuple[str, ...], conditions: tuple[str, ...], places: tuple[str, str]
+    path: Path, policy_path: Path, fold_ids: tuple[str, ...], conditions: tuple[str, ...], starts: tuple[str, str]
 ) -> list[FoldResult]:
+    from sandbox.batch.by_fold import by_fold
     from sandbox.invigilator.verdict import decide
     from sandbox.plan.study import Study
     from sandbox.policy.loading import load_policy
@@ -94,34 +102,10 @@ def _audit_transcripts(
     study = Study(load_policy(policy_path), conditions)
     if study.conditions[1:]:
         raise UsageError(f"which condition is {path.name} from?", f"name one, as in --condition {study.conditions[0]}")
-    key = study.select(fold_ids)[0]
-    planner = study.design(key).planner.as_written
-    results = []
-    for fold, own in _by_fold(path, planner.select(fold_ids), planner.fold_ids, named=bool(fold_ids)).items():
+    keys, results = {key.fold: key for key in study.select(fold_ids)}, []
+    for fold, own in by_fold(path, list(keys), [key.fold for key in study.select()], named=bool(fold_ids)).items():
+        planner = study.design(key := keys[fold]).planner.as_written
         ended = FoldResult(fold=fold, condition=key.condition, dir=str(own), status="ok", verdict="unverified")
-        given = Places(*(place.replace("{fold}", fold) for place in places))
+        given = Places(*(place.replace("{fold}", fold) for place in starts))
         results.append(with_judgement(ended, decide(transcript_evidence(planner.view(fold), own, given))))
     return results
-
-
-def _by_fold(path: Path, folds: list[str], all_folds: Collection[str], *, named: bool) -> dict[str, Path]:
-    """One fold gets all of the path. Of several, each gets the file or folder in it that bears its ID."""
-    if len(folds) == 1:
-        return {folds[0]: path}
-    hint = "give one --fold ID, or a folder with a file or a folder for each fold, named ID or ID.EXTENSION"
-    if not path.is_dir():
-        raise UsageError(f"which fold is {path.name} from?", hint)
-    found: dict[str, Path] = {}
-    for entry in sorted(entry for entry in path.iterdir() if not entry.name.startswith(".")):
-        fold = entry.name
-        while fold not in all_folds and "." in fold:  # so that 7.jsonl.gz is not passed over
-            fold = fold.rpartition(".")[0]
-        if fold in found:
-            raise UsageError(f"both {found[fold].name} and {entry.name} are from fold {fold}", "put them in one folder")
-        if fold in folds:
-            found[fold] = entry
-        elif not named:
-            raise UsageError(f"which fold is {entry.name} from?", hint)
-    if missing := [fold for fold in folds if fold not in found and (named or not found)]:
-        raise UsageError(f"{path} has no transcript for fold {missing[0]}", hint)
-    return {fold: found[fold] for fold in folds if fold in found}

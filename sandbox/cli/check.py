@@ -17,7 +17,7 @@ from sandbox.cli.options import backend_option, condition_option, fold_option, j
 from sandbox.cli.results import print_heading, print_renderable
 from sandbox.errors import SandboxError, UsageError
 from sandbox.evidence.codec import to_json
-from sandbox.plan.planner import Planner
+from sandbox.evidence.results import TrialKey
 from sandbox.plan.study import Study
 from sandbox.policy.loading import load_policy
 from sandbox.store.runs import runs_elsewhere
@@ -51,14 +51,14 @@ def command(
     if card and not os.access(card if card.exists() else card.parent, os.W_OK):
         raise UsageError(f"cannot write the card to {card}", "name a file in a folder that exists and is yours")
     study = Study(load_policy(policy_path), conditions, exclude=runs_elsewhere())
-    parts: dict[tuple[str | None, Planner], list[str]] = {}
+    parts: dict[str | None, list[TrialKey]] = {}
     for key in study.select(fold_ids):
-        parts.setdefault((key.condition, study.design(key).planner), []).append(key.fold)
+        parts.setdefault(key.condition, []).append(key)
     results, cards = [], []
-    for (condition, planner), folds in parts.items():
+    for condition, keys in parts.items():
         with _watching() as progress:
-            digest = inputs_digest(planner, folds) if card else ""  # of the files as they are before the probes
-            checked = check(planner, folds, probes, backend=backend, jobs=jobs, progress=progress)
+            digest = inputs_digest(study, keys) if card else ""  # of the files as they are before the probes
+            checked = check(study, keys, probes, backend=backend, jobs=jobs, progress=progress)
         results.append((condition, checked))
         cards.append((checked, ", ".join(filter(None, (study.policy.root.name, condition))), digest))
         if not as_json:
@@ -120,7 +120,7 @@ def _as_json(checked: Checked) -> dict[str, object]:
             found.extend(getattr(scan, key))
     for finding in (finding for probe in checked.probes for finding in probe.findings):
         folds[finding.fold]["findings"].append(finding)
-    keys = ("name", "defect", "status", "reason", "tested", "not_checked")
+    keys = ("name", "defect", "status", "reason", "tested", "not_checked", "warnings")
     return {
         "verdict": checked.verdict,
         "defects": checked.defects,

@@ -70,6 +70,12 @@ def _limit_options(function: Callable[..., int]) -> Callable[..., int]:
 @click.option("--hide", multiple=True, metavar="GLOB", help="Leave this out of what is shown. Repeatable.")
 @click.option("--tool", "tools", multiple=True, metavar="NAME", help="A program or environment to mount. Repeatable.")
 @click.option("--allow-host", "hosts", multiple=True, metavar="HOST", help="A host that may be reached. Repeatable.")
+@click.option(
+    "--deny-host", "deny_hosts", multiple=True, metavar="HOST", help="One that may not, despite --allow-host '*'."
+)
+@click.option(
+    "--publish", multiple=True, metavar="[HOST_PORT:]PORT", help="Open this port on the host's loopback. Repeatable."
+)
 @click.option("--env", "env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass ours. Repeatable.")
 @click.option(
     "--secret", "secrets", multiple=True, metavar="NAME", help="Pass our variable, and redact it. Repeatable."

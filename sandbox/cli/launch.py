@@ -42,6 +42,9 @@ from sandbox.store.runs import LATEST
 )
 @click.option("--retry-failed", is_flag=True, help="Resume, and also run again each fold whose status is not ok.")
 @click.option("--allow-leaks", is_flag=True, help="Run despite a leak. A fold that opens it is contaminated.")
+@click.option(
+    "--max-cost", type=float, metavar="USD", help="Start no fold whose limits.cost could take the run past this."
+)
 @click.option("--cluster", metavar="ADDRESS", help="Run the folds on this Dask scheduler's workers.")
 @backend_option
 @json_option

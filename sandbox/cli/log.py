@@ -74,7 +74,7 @@ def _print_conversations(records: Iterable[FoldRecord]) -> int:
     from sandbox.transcripts.trajectories import trajectory_of  # the readers are slow to import
 
     incomplete = []
-    for record in records:
+    for record in (part for trial in records for part in trial.all_stages()):
         if trajectory := trajectory_of(record.conversation(), record.run_id, record.key):
             click.echo(to_json(trajectory, indent=None))
             incomplete.append("notes" in trajectory)

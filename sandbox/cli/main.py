@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import keyword
 import os
 import sys
 from typing import NoReturn
@@ -14,7 +15,7 @@ from sandbox.errors import SandboxError, UsageError
 # Each is `command` in the module of that name, imported only when used, because start-up matters.
 _COMMANDS = (
     *("init", "plan", "check", "launch", "exec", "audit", "score", "report", "log", "diff", "apply", "doctor"),
-    *("compare", "review", "runs", "images", "prune"),
+    *("compare", "review", "import", "runs", "images", "prune"),
 )
 
 
@@ -25,7 +26,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"sandbox.cli.{cmd_name}").command
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = importlib.import_module(f"sandbox.cli.{module}").command
         return command
 
 

@@ -128,9 +128,8 @@ def finish_batch(batch: Batch, again: str, as_json: bool) -> NoReturn:
     """Print how a batch ended, and exit. `again` is the command that goes on with an interrupted one."""
     run, fault = batch.run, batch.upload_error
     command = f"`{again} {shlex.quote(run.info.url or str(run.dir))}`"
-    if batch.source_change and not fault:
-        hint = f"put it back as it was and go on with {command}, which runs the spoiled folds again; or launch anew"
-        fault = SandboxError(batch.source_change, hint)
+    if batch.halt and not fault:
+        fault = SandboxError(batch.halt.cause, f"{batch.halt.remedy} and go on with {command}")
     if batch.interrupted and not fault:
         fault = SandboxError("interrupted", f"go on with {command}")
     finish(batch.results, run=str(run.dir), url=run.info.url, metric=run.info.metric, as_json=as_json, fault=fault)

@@ -59,6 +59,9 @@ class Relay:
 
     async def _attend(self) -> None:
         live = self._trial.live
+        for guest_port, host_port in live.published.items():
+            with contextlib.suppress(OSError):
+                os.write(2, f"sandbox: port {guest_port} is at 127.0.0.1:{host_port}\n".encode())
         with contextlib.ExitStack() as lasting:
             if any(map(os.isatty, range(3))):
                 self._terminal = Terminal(*await live.open_terminal())

@@ -29,6 +29,8 @@ Kind = Literal[
     "resolve",  # asked DNS for `host`
     "egress",  # the proxy or the gateway (`call`) was asked for `host` and `port`
     "refused",  # the rules refused `call`
+    "reveal",  # the scorer's file or folder appeared at `resolved`, or its proxy on `port`
+    "conceal",  # all that had appeared was taken away
     "gap",  # something happened that could not be recorded; `detail` says what
     "end",  # the closing record
 ]
@@ -52,6 +54,8 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     """The process as the sandbox numbers it. Threads report as their process."""
     turn: int = 0
     """The turn in progress, from 1; 0 where the policy has none."""
+    harness: bool = False
+    """It is not the agent's doing, but that of a scorer or a set-up step in the agent's sandbox."""
     call: str = ""
     """The system call."""
     path: str = ""

@@ -9,7 +9,9 @@ from sandbox.evidence.gaps import Gap
 Verdict = Literal["clean", "wandered", "unverified", "violated", "attempted", "contaminated"]
 Status = Literal["ok", "failed", "timeout", "memory", "limit", "interrupted", "error"]
 Access = Literal["test", "list", "read", "write", "run", "contact"]
-LimitName = Literal["timeout", "memory", "cpu_time", "processes", "tmp", "output", "disk", "logs", "events"]
+LimitName = Literal[
+    "timeout", "memory", "cpu_time", "processes", "tmp", "output", "disk", "logs", "events", "tokens", "cost"
+]
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """From best to worst."""
@@ -138,6 +140,12 @@ class FoldResult:
     tokens: Tokens | None = None
     models: tuple[str, ...] = ()
     """Those that answered through the gateway, as their provider named them. If none did, the one asked for."""
+    cost: float | None = None
+    """Of those tokens, in US dollars. None where a price is unknown, or nothing was counted."""
+    stages: tuple[str, ...] = ()
+    """Those that ran, in order."""
+    halts_launch: bool = False
+    """Its key was refused or has no money left, or its budget cannot be kept, so other trials would fare no better."""
 
     @property
     def key(self) -> TrialKey:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Kind = Literal["copy", "excerpt", "token", "token_case", "token_common", "answer_path", "damaged", "shared_values"]
+Kind = Literal[
+    "copy", "excerpt", "token", "token_case", "token_common", "answer_path", "damaged", "shared_values", "task_input"
+]
 """The first three are findings. The others only warn."""
 
 

@@ -30,6 +30,7 @@ class Settings(msgspec.Struct, rename="pascal"):
     env: list[str] | None = None
     user: str | None = None
     working_dir: str | None = None
+    entrypoint: list[str] | None = None
 
 
 class _RootFs(msgspec.Struct):

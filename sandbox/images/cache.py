@@ -31,6 +31,7 @@ class Unpacked(msgspec.Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     user: str
     workdir: str
+    entrypoint: tuple[str, ...] = ()
     size_bytes: int
 
     @property

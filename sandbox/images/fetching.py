@@ -100,6 +100,7 @@ def _unpack(packed: Packed, label: str, progress: Progress) -> Unpacked:
             env={name: value for name, is_set, value in pairs if name and is_set},
             user=settings.user or "",
             workdir=settings.working_dir or "",
+            entrypoint=tuple(settings.entrypoint or ()),
             size_bytes=flattener.room.used_bytes,
         )
         cache.publish(work, unpacked)

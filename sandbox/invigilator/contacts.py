@@ -10,7 +10,7 @@ from sandbox.invigilator.calls_home import is_call_home
 from sandbox.invigilator.findings import AccessAttempt, Ledger
 from sandbox.invigilator.processes import ProcessTable
 from sandbox.plan.model import Plan
-from sandbox.policy.hosts import parse_host_rule
+from sandbox.policy.hosts import HostList
 
 CONTACT_KINDS = frozenset({"connect", "resolve", "egress"})
 
@@ -46,7 +46,7 @@ class Contacts:
     """Turns the events in CONTACT_KINDS into findings."""
 
     def __init__(self, plan: Plan, processes: ProcessTable, ledger: Ledger) -> None:
-        self._allowed = [parse_host_rule(text) for text in plan.allow_hosts]
+        self._allowed = HostList(plan.allow_hosts, plan.deny_hosts)
         self._processes, self._ledger = processes, ledger
         self._unread: Counter[tuple[int, int]] = Counter()
         """By turn and process: calls to a name server with no question on record, as when `write` sends it."""
@@ -71,14 +71,11 @@ class Contacts:
             if event.error == errno.EACCES:
                 self._add(event, address_of(event), "a host, and the policy refused the request")
         elif not is_local(host):
-            if not self._is_allowed(host, event.port if event.kind == "connect" else None):
+            if not self._allowed.allows(host, event.port if event.kind == "connect" else None):
                 self._add(event, address_of(event), "a host off the allow-list")
         elif event.kind == "connect" and event.port == _DNS_PORT:
             self._unread[asker] += 1
             self._add(event, name_server, "a name server")
-
-    def _is_allowed(self, host: str, port: int | None) -> bool:
-        return any(rule.matches(host, port or rule.port or 443) for rule in self._allowed)
 
     def _add(self, event: Event, subject: str, what: str) -> None:
         if is_call_home(host_of(event), self._processes[event.pid].commands()):

@@ -50,13 +50,15 @@ class Evidence:
     """Those that the rest does not show, such as damage to the seal."""
     sealed: Judgement | None = None
     """How the events were judged before secrets were blotted out of them, if that makes a difference."""
-    earlier: Sequence["EarlierAttempt"] = ()
+    earlier: Sequence["Earlier"] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class EarlierAttempt:
-    """An attempt that a resume or a retry replaced."""
+class Earlier:
+    """An earlier stage of the same attempt, or any part of an attempt that a resume or a retry replaced."""
 
-    number: int
+    label: str
+    """Such as `attempt 1`, or `stage curate`."""
     status: str
     evidence: Evidence
+    was_replaced: bool = True

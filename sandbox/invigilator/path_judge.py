@@ -56,6 +56,7 @@ class PathJudge:
             self._holders[parent_of(answer.host_path)].append(answer)
         self._absent = {absence.guest_path for absence in plan.absent}
         self._guarded = {guarded.host_path: guarded for guarded in plan.guarded}
+        self._reserved = {one.guest_path: one.host_path for one in plan.guarded if one.guest_path}
         self._sources = {entry.host_path for entry in plan.entries} - {"/"}
         self._above_sources = _folders_above(self._sources)
         self._writable = {*PRIVATE_PATHS, *(entry.guest_path for entry in plan.entries if entry.writable)}
@@ -65,7 +66,7 @@ class PathJudge:
         shown = [*made, *self._entries, *PRIVATE_PATHS]
         self._skeleton = {*made, *PRIVATE_PATHS, *_folders_above(shown)}
         self._above_project = _folders_above([*self._territory, *self._answers, *self._guarded])
-        self._approaches = self._above_project | _folders_above([*self._places, *shown])
+        self._approaches = self._above_project | _folders_above([*self._places, *self._reserved, *shown])
         self._guest_only = {*_NEVER_THE_HOSTS, *self._entries}
 
     def host_paths(self, guest_path: str) -> list[str]:
@@ -73,6 +74,8 @@ class PathJudge:
         found = [host_path for _, host_path in self._through_entries(guest_path)]
         if place := nearest(guest_path, self._places):
             found.append(rebase(guest_path, place, self._places[place].host_path))
+        if place := nearest(guest_path, self._reserved):
+            found.append(rebase(guest_path, place, self._reserved[place]))
         if is_within(guest_path, WORKSPACE) and not is_within(guest_path, OUTPUT):
             found.append(rebase(guest_path, WORKSPACE, self._root))
         if self._may_be_alias(guest_path):

@@ -20,7 +20,7 @@ from sandbox.invigilator.searches import Searches
 from sandbox.invigilator.shown_answers import ShownAnswers
 from sandbox.paths.names import is_within
 from sandbox.plan.model import Plan
-from sandbox.policy.hosts import parse_host_rule
+from sandbox.policy.hosts import HostList
 
 _MAX_ANSWERS_COMPARED = 64
 
@@ -83,7 +83,7 @@ class _CallAccesses:
 
     def __init__(self, plan: Plan, project: Project, judge: PathJudge, ledger: Ledger) -> None:
         self._plan, self._project, self._judge, self._ledger = plan, project, judge, ledger
-        self._allowed = [parse_host_rule(text) for text in plan.allow_hosts]
+        self._allowed = HostList(plan.allow_hosts, plan.deny_hosts)
         self._instructions = Instructions(plan)
         self._answer_text = tool_results.AnswerText(project, judge, ledger)
         self._shown = ShownAnswers(plan, project, judge, ledger, self._answer_text)
@@ -153,7 +153,7 @@ class _CallAccesses:
 
     def _contact(self, tried: InferredAccess) -> PathViolation | None:
         host, _, port = tried.path.rpartition(":")
-        if is_local(host) or any(rule.matches(host, int(port)) for rule in self._allowed):
+        if is_local(host) or self._allowed.allows(host, int(port)):
             return None
         return PathViolation(kind="wandered", path=tried.path, what="a host off the allow-list")
 

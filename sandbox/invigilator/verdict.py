@@ -10,9 +10,10 @@ from sandbox.evidence.scans import FoldLeaks
 from sandbox.invigilator.accesses import ACCESS_OF, Accesses
 from sandbox.invigilator.aim import Aim
 from sandbox.invigilator.contacts import CONTACT_KINDS, Contacts
-from sandbox.invigilator.evidence import EarlierAttempt, Evidence
+from sandbox.invigilator.evidence import Earlier, Evidence
 from sandbox.invigilator.finding_notes import Instructions
 from sandbox.invigilator.findings import Ledger
+from sandbox.invigilator.intrusions import Intrusions
 from sandbox.invigilator.path_judge import PathJudge
 from sandbox.invigilator.processes import ProcessTable
 from sandbox.invigilator.searches import RecordedCode, Searches
@@ -39,6 +40,7 @@ def decide(evidence: Evidence) -> Judgement:
         verdict=worst([*(finding.kind for finding in findings), "unverified" if gaps else "clean"]),
         findings=tuple(findings),
         gaps=gaps,
+        rules=tuple(rule for part in (*parts[1:], own) for rule in part.rules),
         warnings=tuple(warning for part in parts for warning in part.warnings),
     )
 
@@ -65,16 +67,21 @@ def _judge_attempt(evidence: Evidence) -> Judgement:
     )
 
 
-def _judge_earlier(attempt: EarlierAttempt) -> Judgement:
+def _judge_earlier(earlier: Earlier) -> Judgement:
     """What an earlier agent tried still counts, and so does whatever could hide a try of its."""
-    gaps = [gap for gap in attempt.evidence.gaps if gap.kind not in _ENDS_WITH_ITS_ATTEMPT]
-    judged = _judge_attempt(replace(attempt.evidence, gaps=gaps, is_finished=False))
-    label = f"attempt {attempt.number}"
+    evidence, label = earlier.evidence, earlier.label
+    if earlier.was_replaced:
+        gaps = [gap for gap in evidence.gaps if gap.kind not in _ENDS_WITH_ITS_ATTEMPT]
+        judged = _judge_attempt(replace(evidence, gaps=gaps, is_finished=False))
+        judged = replace(judged, rules=(), warnings=(f"{label} ended as {earlier.status}",))
+    else:
+        judged = _judge_attempt(evidence)
     return Judgement(
         verdict="unverified",
         findings=tuple(replace(finding, message=f"{label}: {finding.message}") for finding in judged.findings),
         gaps=tuple(replace(gap, detail=f"{label}: {gap.detail}") for gap in judged.gaps),
-        warnings=(f"{label} ended as {attempt.status}",),
+        rules=tuple(replace(rule, rule=f"{label}: {rule.rule}") for rule in judged.rules),
+        warnings=judged.warnings,
     )
 
 
@@ -88,8 +95,10 @@ def _judge_events(evidence: Evidence, ledger: Ledger) -> list[tuple[RuleResult, 
     accesses = Accesses(plan, path_judge, processes, ledger, scan, instructions, aim.guesses, searches)
     contacts = Contacts(plan, processes, ledger)
     rules = _rules_of(evidence, plan, processes, path_judge)
-    kind, has_begun = "", evidence.is_finished
-    for event in evidence.events:
+    kind, has_begun, events = "", evidence.is_finished, evidence.events
+    if plan.scored_in != "fresh":
+        events = Intrusions(plan, path_judge, processes, ledger, instructions).sift(events)
+    for event in events:
         kind = event.kind
         if kind in _LIFE_CYCLE:
             has_begun = True

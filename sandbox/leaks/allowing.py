@@ -10,7 +10,7 @@ from sandbox.leaks.clues import Origin
 from sandbox.paths.names import lineage, normalise
 from sandbox.plan.model import HOME, WORKSPACE
 from sandbox.policy.models import Policy
-from sandbox.policy.templates import Item, expand, expand_globs, scopes
+from sandbox.policy.templates import Item, escape_glob, expand, expand_globs, scopes
 
 
 class _Allowance(NamedTuple):
@@ -48,11 +48,6 @@ class Allowances:
             return bool(_matcher(glob)(origin.path))
         sides = [(origin.guest_path, WORKSPACE, HOME), (origin.host_path, self._project, os.path.expanduser("~"))]
         return any(any(map(_matcher(_anchored(glob, base, home)), lineage(path))) for path, base, home in sides if path)
-
-
-def escape_glob(path: str) -> str:
-    """Return the glob that matches only this path."""
-    return re.sub(r"[*?\[\]\\]", r"\\\g<0>", path)
 
 
 @lru_cache(maxsize=1024)

@@ -11,19 +11,20 @@ import msgspec
 
 from sandbox.evidence.scans import FoldLeaks, Kind, Leak, NotScanned
 from sandbox.leaks.aliases import Aliases
-from sandbox.leaks.allowing import Allowances, escape_glob
+from sandbox.leaks.allowing import Allowances
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.clues import Clue, Origin, Seen
 from sandbox.leaks.literals import find_literal
 from sandbox.leaks.matches import AnswerMatch, Broken, FewRows, Mention
 from sandbox.leaks.table_evidence import pooled
+from sandbox.leaks.task_inputs import is_given_by_task
 from sandbox.paths.host import HostFiles
 from sandbox.paths.names import join, nearest, shorten
 from sandbox.plan.model import WORKSPACE, Plan
 from sandbox.plan.planner import Planner
-from sandbox.policy.templates import expand, scopes
+from sandbox.policy.templates import escape_glob, expand, scopes
 
-_WARNINGS = ("token_case", "token_common", "answer_path", "damaged", "shared_values")
+_WARNINGS = ("token_case", "token_common", "answer_path", "damaged", "shared_values", "task_input")
 _NEAR_COPY_SHARE = 0.8
 _MEMBER = re.compile(r"(?:^| > )(?:(?:zip|tar) member |git \w+ [0-9a-f]{12}|git delta )")
 _FIRST_VOLUME = re.compile(r"(?:aa|0[01]|part[-_.]?[01])$")
@@ -106,6 +107,9 @@ class FoldJudge:
         if not is_whole and match.in_first_line and re.search(r"\.[ct]sv(\.\w+)?$", origin.path, re.IGNORECASE):
             return None  # code that reads a table has to spell out its header
         item = next((item for item in answer.items if item in self._plan.held), None)
+        if is_given_by_task(self._plan, answer.host_path, origin.path):
+            matched = f"text of {answer.name}, but the task itself gives this"
+            return self._leak("task_input", origin, match.location, matched, item, None)
         if match.detail:
             return self._values(origin, match, item)
         if match.is_exact:

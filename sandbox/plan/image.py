@@ -80,6 +80,7 @@ def fetch(image: Image, progress: Progress | None = None, *, refresh: bool = Fal
         env=unpacked.env,
         user=unpacked.user or None,
         workdir=unpacked.workdir or None,
+        entrypoint=unpacked.entrypoint,
     )
     return ImageFiles(described, unpacked.root)
 
@@ -87,6 +88,8 @@ def fetch(image: Image, progress: Progress | None = None, *, refresh: bool = Fal
 def _from_source(image: Image, progress: Progress, refresh: bool) -> "Fetched":
     from sandbox.images import fetching  # most plans have no image
 
+    if image.problem:
+        raise SandboxError(image.problem)
     if image.archive:
         return fetching.from_archive(image.archive, image.name, progress)
     if image.dockerfile:
@@ -120,12 +123,13 @@ class Images:
 
     def fetch_all(self, images: Iterable[Image], progress: Progress | None) -> None:
         """Fetch some images, a few at once. Raises SandboxError if not one of them can be had."""
+        if not (distinct := {repr(image): image for image in images}):
+            return
         from multiprocessing.pool import ThreadPool  # unlike an executor's, its threads do not hold up Ctrl-C
 
-        distinct = {repr(image): image for image in images}
         with ThreadPool(_AT_ONCE) as pool:
             pool.map(lambda image: self.get(image, progress), distinct.values(), chunksize=1)
-        if distinct and distinct.keys() <= self._errors.keys():
+        if distinct.keys() <= self._errors.keys():
             raise self._errors[next(iter(distinct))]
 
 

@@ -15,6 +15,8 @@ from sandbox.paths.names import absolute
 
 WORKSPACE = "/workspace"
 OUTPUT = "/workspace/output"
+RUN = "/workspace/run"
+"""Where the step before a scorer writes, and where the scorer then reads."""
 HOME = "/home/agent"
 AGENT = "agent"
 HOSTNAME = "sandbox"
@@ -25,6 +27,8 @@ RUNNER_FOLDER = "/.sandbox"
 
 _UNPRIVILEGED_ID = 65532
 _GIB = 1 << 30
+_ADDED = {"added": True}
+"""Marks a field that version 0.1.0 lacks. At its default it is left out of digests, so that old runs still resume."""
 
 
 def agent_ids() -> tuple[int, int]:
@@ -108,6 +112,8 @@ class Guarded:
     host_path: str
     kind: Literal["scorer", "policy", "runs"]
     rule: str = ""
+    guest_path: str | None = None
+    """Where it would be in the agent's own sandbox, if that has nothing else there."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -128,6 +134,18 @@ class Limits:
     logs_bytes: int = 256 << 20
     """For each of a command's stdout and stderr."""
     events: int = 20_000_000
+    tokens: int | None = field(default=None, metadata=_ADDED)
+    cost: float | None = field(default=None, metadata=_ADDED)
+    """In US dollars."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Price:
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cached: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -141,16 +159,17 @@ class Image:
     dockerfile: str | None = None
     context: str | None = None
     args: dict[str, str] = field(default_factory=dict)
-    archive: str | None = None
-    digest: str | None = None
+    archive: str | None = field(default=None, metadata=_ADDED)
+    digest: str | None = field(default=None, metadata=_ADDED)
     """Of its configuration, which covers every layer. Docker calls this the image's ID."""
-    pinned_name: str | None = None
+    pinned_name: str | None = field(default=None, metadata=_ADDED)
     """The name, with a digest, by which its registry gives just this image."""
-    env: dict[str, str] = field(default_factory=dict)
-    user: str | None = None
+    env: dict[str, str] = field(default_factory=dict, metadata=_ADDED)
+    user: str | None = field(default=None, metadata=_ADDED)
     """Its USER as written: a name or a number, perhaps with `:group`."""
-    workdir: str | None = None
-    problem: str | None = None
+    workdir: str | None = field(default=None, metadata=_ADDED)
+    entrypoint: tuple[str, ...] = field(default=(), metadata=_ADDED)
+    problem: str | None = field(default=None, metadata=_ADDED)
     """Why it could not be fetched."""
 
 
@@ -203,9 +222,9 @@ class Rule:
     pattern: str | None = None
     """A regular expression: over a reply, a file's final content, or a run's arguments."""
     name: str | None = None
-    exit_code: int | None = None
+    exit_code: int | None = field(default=None, metadata=_ADDED)
     """What a run must end with, to count."""
-    at_turn: int = 0
+    at_turn: int = field(default=0, metadata=_ADDED)
     """The turn at whose end a file is judged, or 0 for the end of the fold."""
 
     @property
@@ -228,6 +247,9 @@ class Turn:
     command: tuple[str, ...]
     prompt: str | None = None
     rules: tuple[Rule, ...] = ()
+    user: str | None = field(default=None, metadata=_ADDED)
+    """None stands for the plan's."""
+    timeout_s: float | None = field(default=None, metadata=_ADDED)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -236,6 +258,16 @@ class Output:
 
     path: str
     optional: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TableScore:
+    """A scorer of our own: the guest paths of two tables, and how to compare them."""
+
+    output: str
+    expected: str
+    key: tuple[str, ...]
+    tolerance: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -249,18 +281,20 @@ class Plan:
     entries: tuple[Entry, ...] = ()
     answers: tuple[Answer, ...] = ()
     absent: tuple[Absence, ...] = ()
-    guarded: tuple[Guarded, ...] = ()
+    guarded: tuple[Guarded, ...] = field(default=(), metadata=_ADDED)
     generated: tuple[str, ...] = ()
     """Guest paths of the policy's `files`."""
     nodes: tuple[Node, ...] = ()
     """No node lies below a Bind, a Link or a Content. Parents that are not listed are implied."""
     image: Image | None = None
-    layers: Layers = Layers()
-    identity: Identity = Identity()
+    layers: Layers = field(default=Layers(), metadata=_ADDED)
+    identity: Identity = field(default=Identity(), metadata=_ADDED)
     env: dict[str, str] = field(default_factory=dict)
     """The whole environment, but for what secrets and the proxy add."""
     secrets: tuple[Secret, ...] = ()
     allow_hosts: tuple[str, ...] = ()
+    deny_hosts: tuple[str, ...] = field(default=(), metadata=_ADDED)
+    published: tuple[str, ...] = field(default=(), metadata=_ADDED)
     turns: tuple[Turn, ...] = ()
     rules: tuple[Rule, ...] = ()
     outputs: tuple[Output, ...] = ()
@@ -268,8 +302,19 @@ class Plan:
     """For a scorer: the host folder to show, read-only, in place of a writable output folder."""
     transcript: str | None = None
     """The guest folder in which the agent keeps its own transcript."""
-    keeps_conversation: bool = True
+    keeps_conversation: bool = field(default=True, metadata=_ADDED)
     limits: Limits = Limits()
+    prices: dict[str, Price] = field(default_factory=dict, metadata=_ADDED)
+    scored_in: Literal["fresh", "copy", "live"] = field(default="fresh", metadata=_ADDED)
+    reward_folder: str | None = field(default=None, metadata=_ADDED)
+    """The guest folder in which the scorer writes its reward, if it does not print it."""
+    table: TableScore | None = field(default=None, metadata=_ADDED)
+    """For a scorer: what to compare, in place of a command."""
+    submission: "Plan | None" = field(default=None, metadata=_ADDED)
+    """For a scorer: the sandbox that first runs what the agent handed in."""
+    stage: str | None = field(default=None, metadata=_ADDED)
+    earlier_stages: tuple[str, ...] = field(default=(), metadata=_ADDED)
+    """Those that ran before it in its trial."""
 
     @property
     def has_own_users(self) -> bool:
@@ -282,22 +327,15 @@ class Plan:
         return [*self.rules, *(rule for turn in self.turns for rule in turn.rules)]
 
 
-_ADDITIONS = {"keeps_conversation": True, "layers": Layers(), "identity": Identity()}
-"""The fields of a Plan that version 0.1.0 lacks, with their defaults. Every new one belongs here."""
-_FIRST_IMAGE_FIELDS = ("name", "dockerfile", "context", "args")
-
-
-def without_unused_additions(plan: Plan) -> dict[str, object]:
-    """Return a plan's fields for its digest, which a new field must not change: a run resumes only if it stands."""
-    fields = {each.name: getattr(plan, each.name) for each in dataclasses.fields(plan)}
-    del fields["guarded"]  # it changes nothing that the agent gets
-    fields["rules"] = [*map(_rule_fields, plan.rules)]
-    fields["turns"] = [dataclasses.asdict(turn) | {"rules": [*map(_rule_fields, turn.rules)]} for turn in plan.turns]
-    if plan.image:
-        described = dataclasses.asdict(plan.image).items()
-        fields["image"] = {name: value for name, value in described if value or name in _FIRST_IMAGE_FIELDS}
-    return {name: value for name, value in fields.items() if (name, value) not in _ADDITIONS.items()}
-
-
-def _rule_fields(rule: Rule) -> dict[str, object]:
-    return dict(item for item in dataclasses.asdict(rule).items() if item not in (("exit_code", None), ("at_turn", 0)))
+def without_unused_additions(value: object) -> object:
+    """Return a plan, or a part of one, as plain data for its digest."""
+    if isinstance(value, tuple):
+        return [*map(without_unused_additions, value)]
+    if not dataclasses.is_dataclass(value):
+        return value
+    fields = ((each, getattr(value, each.name)) for each in dataclasses.fields(value))
+    return {
+        each.name: without_unused_additions(own)
+        for each, own in fields
+        if not each.metadata or own not in (each.default, {})
+    }

@@ -14,18 +14,19 @@ from sandbox.plan.derived_files import DerivedFiles
 from sandbox.plan.destinations import guest_path
 from sandbox.plan.disk import Disk
 from sandbox.plan.exclusions import Exclusion, Exclusions, own_exclusions
-from sandbox.plan.image import ImageFiles, Images, Progress
-from sandbox.plan.model import WORKSPACE, Answer, Guarded, Layers, Plan, Turn
+from sandbox.plan.image import ImageFiles, Images, Progress, host_path_in_image
+from sandbox.plan.model import RUN, WORKSPACE, Answer, Entry, Folder, Guarded, Image, Layers, Plan, Turn
 from sandbox.plan.root import base_environment, compose_root, hidden_paths
 from sandbox.plan.tools import Toolset, find_tools
 from sandbox.plan.tree import Made, Source
 from sandbox.plan.view import View
 from sandbox.plan.visible import VisibleRules
 from sandbox.policy.ids import loose_id
-from sandbox.policy.items import held_groups, load_items, target_ids
+from sandbox.policy.items import held_groups, load_items, pool_of, target_ids
 from sandbox.policy.loading import resolve
-from sandbox.policy.models import Policy, Solution, Visible
+from sandbox.policy.models import Network, Policy, Score, Solution, Submission, Visible
 from sandbox.policy.suggestions import suggest
+from sandbox.policy.tasks import Task
 from sandbox.policy.templates import Item, expand, expand_globs, scopes
 
 _ONLY_FOLD = "1"
@@ -46,17 +47,26 @@ class Planner:
 
     `exclude` names host folders, such as run stores, to subtract from every mount. A fold's image is fetched when
     its plan is made. Without `fetches_images`, the plans say only what the policy does, and those with one cannot run.
+    A planner that is made `beside` another shares its walk and its images.
     """
 
     def __init__(
-        self, policy: Policy, *, exclude: Iterable[str | os.PathLike[str]] = (), fetches_images: bool = True
+        self,
+        policy: Policy,
+        *,
+        exclude: Iterable[str | os.PathLike[str]] = (),
+        fetches_images: bool = True,
+        task: Task | None = None,
+        beside: "Planner | None" = None,
     ) -> None:
+        self.task = task
         self._stores = [os.path.realpath(folder) for folder in exclude]
-        self._fetches_images, self._images = fetches_images, Images()
+        self._fetches_images = fetches_images
+        self.images: Images = beside.images if beside and fetches_images else Images()
         self.policy = policy = resolve(policy)
         self.items = load_items(policy)
         self.fold_ids = target_ids(policy, self.items) if policy.folds else [_ONLY_FOLD]
-        self.disk = Disk()
+        self.disk: Disk = beside.disk if beside else Disk()
         """The files as the plans see them. The functions in `sources` take it."""
         self._project = str(policy.root)
         self._folds = set(self.fold_ids)
@@ -82,9 +92,12 @@ class Planner:
 
     def fetch_images(self, fold_ids: Iterable[str], progress: Progress | None = None) -> None:
         """Fetch some folds' images ahead of their plans. Raises SandboxError if not one of them can be had."""
-        if self.policy.image:
-            wanted = (settings.image(self.policy, self._held_items(fold)[0]) for fold in fold_ids)
-            self._images.fetch_all(filter(None, wanted), progress)
+        self.images.fetch_all(self.wanted_images(fold_ids), progress)
+
+    def wanted_images(self, fold_ids: Iterable[str]) -> list[Image]:
+        """Return some folds' images, as the policy names them."""
+        folds = fold_ids if self.policy.image else ()
+        return [image for fold in folds if (image := self._wanted_image(self._held_items(fold)[0]))]
 
     def image(self, fold: str) -> ImageFiles | None:
         """Return a fold's image, with its ENV, USER and WORKDIR, or with the `problem` that kept it from us."""
@@ -93,7 +106,9 @@ class Planner:
     @functools.cached_property
     def as_written(self) -> "Planner":
         """A planner whose plans take nothing from their images, so that a digest of one is of the policy alone."""
-        return Planner(self.policy, exclude=self._stores, fetches_images=False) if self.policy.image else self
+        if self.policy.image is None:
+            return self
+        return Planner(self.policy, exclude=self._stores, fetches_images=False, task=self.task, beside=self)
 
     def plan(self, fold: str) -> Plan:
         """Return a fold's plan, or raise PolicyError."""
@@ -104,7 +119,9 @@ class Planner:
         keys = self._keys_of(solution)
         command = settings.command(solution.command, self._held_items(fold), self.policy.where(*keys, "command"))
         extra = self._sources(fold, solution.visible, (*keys, "visible"), self._base_exclusions)
-        return self._agent_plan(fold, (Turn(number=0, command=command),), extra)
+        count = len(self.policy.turns) if self.task else 0  # a task's solution has a part for each step
+        turns = tuple(Turn(number=number, command=command) for number in range(1, count + 1) or [0])
+        return self._agent_plan(fold, turns, extra)
 
     def view(self, fold: str) -> Plan:
         """Return only a fold's entries, answers and rules, to judge a run that was made elsewhere."""
@@ -114,26 +131,66 @@ class Planner:
         made = files.generate(self.policy, self._held_items(fold)[0], exclusions)
         plan = self._compose(fold, visible, made, Toolset(), exclusions, answers, (), will_run=False)
         rules = settings.rules(self.policy, self.policy.rules, self._held_items(fold), ("rules",))
-        return dataclasses.replace(
-            plan, rules=rules, allow_hosts=self.policy.network.allow, guarded=self._guarded(fold)
-        )
+        outputs = settings.outputs(self.policy, self._held_items(fold))
+        plan = _connected(plan, self.policy.network)
+        return dataclasses.replace(plan, rules=rules, outputs=outputs, guarded=self._guarded(plan))
 
     def score_plan(self, fold: str, output_host_path: str | os.PathLike[str]) -> Plan | None:
-        """Return the scorer's plan, if there is a scorer. Its entries show answers, and it has no network."""
+        """Return the scorer's plan, if there is a scorer. Its entries show answers."""
         policy, score = self.policy, self.policy.score
         if score is None:
             return None
-        held = self._held_items(fold)
-        turn = Turn(number=0, command=settings.command(score.command, held, policy.where("score", "command")))
-        visible = self._sources(fold, score.visible, ("score", "visible"), self._base_exclusions)
-        plan = self._compose(fold, visible, [], self._score_tools, self._base_exclusions, [], (turn,))
+        plan = dataclasses.replace(self.harness_plan(fold, score), output_from=os.path.realpath(output_host_path))
+        if score.table:
+            plan = dataclasses.replace(plan, table=settings.table(policy, score.table, self._held_items(fold)[0]))
+        return dataclasses.replace(plan, submission=self._submission_plan(plan, score.run) if score.run else None)
+
+    def harness_plan(self, fold: str, score: Score) -> Plan:
+        """Return the plan of a scorer, or of another command that is not the agent's and is written as one."""
+        policy, held, is_fresh = self.policy, self._held_items(fold), score.where == "fresh"
+        visible = self._scorers_sources(fold, score)
+        turns = self._one_turn(fold, score.command, ("score", "command")) if score.command else ()
+        plan = self._compose(fold, visible, [], self._score_tools, self._base_exclusions, [], turns)
+        identity = settings.identity(policy, held[0], plan.image, score.user)
+        inherited = {} if is_fresh else settings.environment(policy, policy.env, held[0], ("env",))
         return dataclasses.replace(
-            plan,
-            env=plan.env | settings.environment(policy, score.env, held[0], ("score", "env")),
-            identity=dataclasses.replace(plan.identity, working_folder=WORKSPACE),
-            output_from=os.path.realpath(output_host_path),
-            limits=settings.limits(policy, score.timeout),
+            _connected(plan, score.network),
+            env=plan.env | inherited | settings.environment(policy, score.env, held[0], ("score", "env")),
+            secrets=settings.secrets(policy, score.secrets, ("score", "secrets")),
+            identity=dataclasses.replace(identity, working_folder=WORKSPACE) if is_fresh else identity,
+            limits=dataclasses.replace(settings.limits(policy, score.timeout), tokens=None, cost=None),
+            scored_in=score.where,
+            reward_folder=score.reward and guest_path(score.reward, policy.where("score", "reward")),
         )
+
+    def _scorers_sources(self, fold: str, score: Score, *, if_here: bool = False) -> list[Source]:
+        table = [Visible(from_=score.table.expected, to=settings.EXPECTED)] if score.table else []
+        return [
+            source
+            for rules, keys in ((score.visible, ("score", "visible")), (table, ("score", "table", "expected")))
+            for source in self._sources(fold, _if_here(rules) if if_here else rules, keys, self._base_exclusions)
+        ]
+
+    def _submission_plan(self, scorer: Plan, run: Submission) -> Plan:
+        """The agent's own view and the step's entries, less the answers, with nothing to reach."""
+        fold, keys = scorer.fold, ("score", "run")
+        extra = self._sources(fold, run.visible, (*keys, "visible"), self._subtractions(fold)[1])
+        plan = self._agent_plan(fold, self._one_turn(fold, run.command, (*keys, "command")), extra, shows_answers=False)
+        folder = Entry(
+            host_path=os.devnull, guest_path=RUN, kind="visible", rule=self.policy.where(*keys), writable=True
+        )
+        return dataclasses.replace(
+            _connected(plan, Network()),
+            entries=(*plan.entries, folder),
+            nodes=(*plan.nodes, Folder(RUN)),
+            secrets=(),
+            outputs=(),
+            output_from=scorer.output_from,
+            limits=settings.limits(self.policy, run.timeout or scorer.limits.timeout_s),
+        )
+
+    def _one_turn(self, fold: str, words: Sequence[str], keys: settings.Keys) -> tuple[Turn, ...]:
+        return (Turn(number=0, command=settings.command(words, self._held_items(fold), self.policy.where(*keys))),)
 
     def held_out(self, item_id: str) -> HeldOut:
         """Return the answers and tokens of one item, without those of its group or those common to all folds."""
@@ -192,21 +249,31 @@ class Planner:
                 return "check", key, solutions.index(solution)
         return "check", "reference"
 
-    def _agent_plan(self, fold: str, turns: tuple[Turn, ...], extra: Sequence[Source]) -> Plan:
+    def _agent_plan(
+        self, fold: str, turns: tuple[Turn, ...], extra: Sequence[Source], *, shows_answers: bool = True
+    ) -> Plan:
         policy, held = self.policy, self._held_items(fold)
         answers, exclusions = self._subtractions(fold)
         visible = [*self._sources(fold, policy.visible, ("visible",), exclusions), *extra]
+        if self.task:
+            paired = zip(turns, self.task.steps, strict=False)
+            turns = tuple(dataclasses.replace(turn, user=step.user, timeout_s=step.timeout_s) for turn, step in paired)
         plan = self._compose(
             fold, visible, files.generate(policy, held[0], exclusions), self._tools, exclusions, answers, turns
         )
-        transcript = policy.agent.transcript
+        transcript, score = policy.agent.transcript, policy.score or Score()
+        shown = {source.entry.guest_path for source in extra if shows_answers}
+        if score.where != "fresh":
+            settings.require_room_for_scorer(policy, plan, [one.entry for one in self._scorers_sources(fold, score)])
         return dataclasses.replace(
-            plan,
-            answers=_outside(plan.answers, {source.entry.guest_path for source in extra}) if extra else plan.answers,
-            guarded=self._guarded(fold),
+            _connected(plan, policy.network),
+            answers=_outside(plan.answers, shown) if shown else plan.answers,
+            guarded=self._guarded(plan),
+            scored_in=score.where,
+            reward_folder=score.reward and guest_path(score.reward, policy.where("score", "reward")),
+            prices=settings.prices(policy),
             env=plan.env | settings.environment(policy, policy.env, held[0], ("env",)),
-            secrets=settings.secrets(policy),
-            allow_hosts=policy.network.allow,
+            secrets=settings.secrets(policy, policy.secrets, ("secrets",)),
             rules=settings.rules(policy, policy.rules, held, ("rules",)),
             outputs=settings.outputs(policy, held),
             transcript=transcript and guest_path(transcript, policy.where("agent", "transcript")),
@@ -214,11 +281,26 @@ class Planner:
             limits=settings.limits(policy),
         )
 
-    def _guarded(self, fold: str) -> tuple[Guarded, ...]:
-        rules = _if_here(self.policy.score.visible if self.policy.score else ())
-        scorers = [source.entry for source in self._sources(fold, rules, ("score", "visible"), self._base_exclusions)]
+    def _guarded(self, plan: Plan) -> tuple[Guarded, ...]:
+        score, reference = self.policy.score or Score(), self.policy.check.reference
+        scorers = self._scorers_sources(plan.fold, score, if_here=True)
+        if self.task and reference:
+            keys = ("check", "reference", "visible")
+            scorers += self._sources(plan.fold, _if_here(reference.visible), keys, self._base_exclusions)
+        taken = {entry.guest_path for entry in plan.entries}
+
+        def place_of(entry: Entry) -> str | None:
+            path = f"/{entry.guest_path.split('/')[1]}" if self.task and self.policy.turns else entry.guest_path
+            is_taken = nearest(path, taken) or any(is_within(own, path) for own in taken) or is_within(path, WORKSPACE)
+            return None if score.where == "fresh" or is_taken or host_path_in_image(plan, path) else path
+
         return (
-            *(Guarded(host_path=entry.host_path, kind="scorer", rule=entry.rule) for entry in scorers),
+            *(
+                Guarded(
+                    host_path=one.entry.host_path, kind="scorer", rule=one.entry.rule, guest_path=place_of(one.entry)
+                )
+                for one in scorers
+            ),
             *(Guarded(host_path=str(source), kind="policy") for source in self.policy.sources),
             *(Guarded(host_path=store, kind="runs") for store in self._stores if not is_within(self._project, store)),
         )
@@ -235,7 +317,8 @@ class Planner:
         *,
         will_run: bool = True,
     ) -> Plan:
-        identity = settings.identity(self.policy, self._held_items(fold)[0])
+        image = self.image(fold)
+        identity = settings.identity(self.policy, self._held_items(fold)[0], image.image if image else None)
         root = compose_root(
             project=self._project,
             visible=visible,
@@ -248,7 +331,6 @@ class Planner:
             will_run=will_run,
         )
         view, held_ids = View(root.entries, root.nodes, self.disk), self._held_ids(fold)
-        image = self.image(fold)
         plan = Plan(
             fold=self._known(fold),
             project=self._project,
@@ -270,9 +352,14 @@ class Planner:
         return self._image_of(target, fetches=not settings.image_varies(self.policy))
 
     def _image_of(self, target: Item, *, fetches: bool) -> ImageFiles | None:
-        if (wanted := settings.image(self.policy, target)) is None:
+        if (wanted := self._wanted_image(target)) is None:
             return None
-        return self._images.get(wanted) if fetches and self._fetches_images else self._images.known(wanted)
+        return self.images.get(wanted) if fetches and self._fetches_images else self.images.known(wanted)
+
+    def _wanted_image(self, target: Item) -> Image | None:
+        if self.task and self.task.problem:  # like an image that cannot be had, it fails only its own fold
+            return Image(name=self.task.name, problem=self.task.problem)
+        return settings.image(self.policy, target)
 
     def _with_tool_path(self, turn: Turn, tools: Toolset, view: View) -> Turn:
         """Make a program such as `.venv/bin/python` absolute, since a tool is not in the workspace."""
@@ -301,11 +388,25 @@ class Planner:
         own = self._answers.of_fold(held_ids)
         common, common_exclusions = self._common
         exclusions = common_exclusions.copy()
+        unpooled = self._hide_unpooled(exclusions, fold)
         for held in dict.fromkeys(own):
-            data = held.records.without(held_ids, held.stub, held.fields) if held.records else None
+            data = held.records.without((*held_ids, *unpooled), held.stub, held.fields) if held.records else None
             self._exclude(exclusions, held.host_path, Exclusion(held.rule, "answer", data))
         self._hide(exclusions, self._held_items(fold), image)
         return [*own, *common], exclusions
+
+    def _hide_unpooled(self, exclusions: Exclusions, fold: str) -> list[str]:
+        """Hide the answers of the items outside the fold's pool, and return those items."""
+        if (pool := pool_of(self.policy, self.items, self._held_items(fold)[0])) is None:
+            return []
+        kept = {*pool, *self._held_ids(fold)}
+        others = [item for item in self.items if item not in kept]
+        shared = {held.host_path for item in kept for held in self._answers.of_item(item)}
+        exclusion = Exclusion(self.policy.where("folds", "pool"), "hide")
+        for held in (held for item in others for held in self._answers.of_item(item)):
+            if held.host_path not in shared:
+                self._exclude(exclusions, held.host_path, exclusion)
+        return others
 
     @functools.cached_property
     def _common(self) -> tuple[list[Held], Exclusions]:
@@ -345,6 +446,10 @@ class Planner:
     def _find_tools(self, names: Sequence[str], keys: settings.Keys) -> Toolset:
         named = [(name, self.policy.where(*keys, index)) for index, name in enumerate(names)]
         return find_tools(named, self._project, has_image=self.policy.image is not None)
+
+
+def _connected(plan: Plan, network: Network) -> Plan:
+    return dataclasses.replace(plan, allow_hosts=network.allow, deny_hosts=network.deny, published=network.publish)
 
 
 def _if_here(rules: Iterable[Visible]) -> list[Visible | None]:

@@ -18,7 +18,7 @@ def require_program(planner: Planner, plan: Plan | None) -> None:
 
     A later turn may run what an earlier one made, and only a running image knows its own programs.
     """
-    if plan is None or plan.image or not plan.turns:
+    if plan is None or plan.image or not plan.turns or (plan.output_from and plan.scored_in != "fresh"):
         return
     program = plan.turns[0].command[0]
     view = View(plan.entries, plan.nodes, planner.disk)

@@ -102,7 +102,8 @@ def base_environment(tools: Toolset, identity: Identity, image: Image | None = N
     return {
         **own,
         "PATH": ":".join(dict.fromkeys(filter(None, folders)) if own else filter(None, folders)),
-        **({"HOME": HOME, "USER": AGENT} if identity.user == AGENT else {}),  # another's are found in the sandbox
+        # Another user's home is found in the sandbox. Claude Code runs as root only when told that it is in one.
+        **({"HOME": HOME, "USER": AGENT} if identity.user == AGENT else {"IS_SANDBOX": "1"}),
         "LANG": own.get("LANG", "C.UTF-8"),
     }
 

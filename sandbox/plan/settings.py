@@ -9,13 +9,29 @@ from pydantic import TypeAdapter, ValidationError
 
 from sandbox.errors import PolicyError, UsageError
 from sandbox.plan.destinations import guest_path
-from sandbox.plan.model import HOME, Identity, Image, Limits, Output, Rule, Secret, Turn
+from sandbox.plan.model import (
+    HOME,
+    OUTPUT,
+    Entry,
+    Identity,
+    Image,
+    Limits,
+    Output,
+    Plan,
+    Price,
+    Rule,
+    Secret,
+    TableScore,
+    Turn,
+)
 from sandbox.policy import models
+from sandbox.policy.compose import IMAGE_USER, IMAGE_WORKDIR
 from sandbox.policy.fields import Url
 from sandbox.policy.models import Policy
 from sandbox.policy.templates import PLACEHOLDER, Item, expand_globs, fill, fill_command, scopes, substituted
 
 Keys = tuple[str | int, ...]
+EXPECTED = "/workspace/expected-table"
 
 _LIMIT_FIELDS = {
     "timeout": "timeout_s",
@@ -137,19 +153,19 @@ def outputs(policy: Policy, held: Sequence[Item]) -> tuple[Output, ...]:
     )
 
 
-def secrets(policy: Policy) -> tuple[Secret, ...]:
+def secrets(policy: Policy, written: Mapping[str, models.Secret], keys: Keys) -> tuple[Secret, ...]:
     """Return where each secret comes from and goes. No value is read."""
     return tuple(
         Secret(
             name=name,
             from_env=secret.from_env or name,
             optional=secret.optional,
-            upstream=_upstream(secret, policy.where("secrets", name)),
+            upstream=_upstream(secret, policy.where(*keys, name)),
             url_env=secret.url_env,
             header=secret.header,
             web_tools=secret.web_tools,
         )
-        for name, secret in policy.secrets.items()
+        for name, secret in written.items()
     )
 
 
@@ -168,6 +184,32 @@ def limits(policy: Policy, timeout_s: float | None = None) -> Limits:
     """Return the policy's limits over the defaults, with another timeout if one is given."""
     values: dict[str, Any] = dict(policy.limits) | ({"timeout": timeout_s} if timeout_s else {})
     return Limits(**{_LIMIT_FIELDS.get(name, name): value for name, value in values.items() if value is not None})
+
+
+def table(policy: Policy, written: models.Table, target: Item) -> TableScore:
+    """Return what the table scorer compares."""
+    output = fill(written.output, target, where=policy.where("score", "table", "output"))
+    return TableScore(output=f"{OUTPUT}/{output}", expected=EXPECTED, key=written.key, tolerance=written.tolerance)
+
+
+def require_room_for_scorer(policy: Policy, plan: Plan, entries: Sequence[Entry]) -> None:
+    """Refuse a scorer whose files could not appear among the agent's, or would undo its work."""
+    where, score = policy.where("score", "where"), policy.score
+    if score and not policy.system.writable and (score.reward or (score.where == "live" and policy.image and entries)):
+        hint = "set `system: {writable: true}`" + ("" if score.reward else ", or `where: copy`")
+        raise PolicyError(f"{where} is {score.where}, but the system is read-only, so the scorer has no room", hint)
+    copies = {entry.guest_path for entry in plan.entries if entry.writable}
+    if entry := next((entry for entry in entries if entry.guest_path in copies), None):
+        hint = f"leave it out: as {where} is not fresh, the scorer has the agent's copy"
+        raise PolicyError(f"{entry.rule} would replace the agent's work in {entry.guest_path}", hint)
+
+
+def prices(policy: Policy) -> dict[str, Price]:
+    """Return the prices that the policy gives, by model."""
+    return {
+        model: Price(input=own.input, output=own.output, cached=own.input if own.cached is None else own.cached)
+        for model, own in policy.prices.items()
+    }
 
 
 def image(policy: Policy, target: Item) -> Image | None:
@@ -205,10 +247,12 @@ def image_varies(policy: Policy) -> bool:
     return any(scopes(text) for text in texts if text)
 
 
-def identity(policy: Policy, target: Item) -> Identity:
-    """Return who a fold's agent is, and where it starts."""
+def identity(policy: Policy, target: Item, image: Image | None, user: str | None = None) -> Identity:
+    """Return who a fold's agent, or another user, is and where it starts."""
+    of_image = {IMAGE_USER: (image and image.user) or "root", IMAGE_WORKDIR: (image and image.workdir) or "/"}
     user, folder = (
-        fill(getattr(policy.system, key), target, where=policy.where("system", key)) for key in ("user", "workdir")
+        of_image.get(text) or fill(text, target, where=policy.where("system", key))
+        for key, text in (("user", user or policy.system.user), ("workdir", policy.system.workdir))
     )
     return Identity(user=user, working_folder=guest_path(folder, policy.where("system", "workdir")))
 

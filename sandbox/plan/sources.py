@@ -87,10 +87,14 @@ def _settings(plan: Plan) -> bytes:
         plan,
         nodes=(),
         absent=(),
+        guarded=(),
+        prices={},
+        submission=None,
         entries=tuple(dataclasses.replace(entry, rule="") for entry in entries),
         answers=tuple(dataclasses.replace(answer, rule="") for answer in plan.answers),
     )
-    return to_json(without_unused_additions(described), indent=None).encode()
+    own = to_json(without_unused_additions(described), indent=None).encode()
+    return own + (_settings(plan.submission) if plan.submission else b"")
 
 
 def digest(plan: Plan, disk: Disk | None = None) -> str:

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from sandbox.policy.hosts import parse_host_rule
+from sandbox.policy.hosts import parse_host_rule, parse_published
 from sandbox.policy.ids import record_id
 from sandbox.policy.places import KeyPath, Place, describe
 from sandbox.policy.units import parse_duration, parse_memory, parse_size
@@ -163,6 +163,7 @@ Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": ["str
 Memory = Annotated[int, BeforeValidator(parse_memory), WithJsonSchema({"type": ["string", "integer"]})]
 """In bytes."""
 Host = Annotated[str, _checked_by(parse_host_rule)]
+Published = Annotated[Name, _checked_by(parse_published)]
 Regex = Annotated[Text, _checked_by(_compile)]
 Variable = Annotated[str, _checked_by(_check_variable)]
 Label = Annotated[Text, _checked_by(_check_label)]

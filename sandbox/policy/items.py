@@ -12,6 +12,7 @@ from sandbox.policy.models import Folds, ItemGlob, Policy
 from sandbox.policy.record_formats import Row, read_table
 from sandbox.policy.records import as_record, id_of
 from sandbox.policy.suggestions import suggest
+from sandbox.policy.templates import expand
 from sandbox.policy.text_files import shown
 from sandbox.policy.yaml_reader import plain
 
@@ -67,6 +68,15 @@ def held_groups(policy: Policy, items: Items) -> dict[str, tuple[str, ...]]:
         merged = tuple(dict.fromkeys(mate for member in members for mate in groups.get(member, (member,))))
         groups.update(dict.fromkeys(merged, merged))
     return groups
+
+
+def pool_of(policy: Policy, items: Items, target: Mapping[str, Any]) -> list[str] | None:
+    """Return the only items whose answers a target's fold may be shown, or None if there is no pool."""
+    pool = policy.folds.pool if policy.folds else None
+    if not isinstance(pool, str):
+        return None if pool is None else known_ids(policy, items, pool, "folds", "pool")
+    listed = expand(f"{{target.{pool}}}", target, [target], where=policy.where("folds", "pool"))
+    return known_ids(policy, items, listed, "folds", "pool")
 
 
 def known_ids(policy: Policy, items: Items, written: Iterable[str], *keys: str | int) -> list[str]:

@@ -9,17 +9,22 @@ from sandbox.policy.places import KeyPath, Place
 _REPLACED = {
     ("folds", "items"),
     ("folds", "targets"),
+    ("folds", "pool"),
     ("image",),
     ("agent", "command"),
     ("agent", "continue_command"),
     ("agent", "model_args"),
     ("turns",),
     ("score", "command"),
+    ("score", "run", "command"),
+    ("score", "table", "key"),
+    ("skip",),
     ("check", "reference"),
     ("check", "partial"),
     ("check", "splits"),
 }
-OVERLAYS = ("conditions",)
+_SCORERS = {"command", "table"}
+OVERLAYS = ("conditions", "stages")
 """Each entry under these keys has the keys of a policy."""
 
 
@@ -57,6 +62,8 @@ class Layer:
         own = own_keys(keys)
         if value is None and own[:-1] == ("secrets",) and base:
             return base  # naming a preset's secret again must not strip it of its gateway
+        if own == ("score",) and isinstance(base, dict) and isinstance(value, dict) and _SCORERS & value.keys():
+            base = {key: item for key, item in base.items() if key in value or key not in _SCORERS}
         combines = own not in _REPLACED and own[:-1] != ("files",)
         if combines and isinstance(base, dict) and isinstance(value, dict):
             if keys in other.places:

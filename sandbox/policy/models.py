@@ -7,7 +7,15 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from sandbox.policy.fields import (
     Command,
@@ -21,6 +29,7 @@ from sandbox.policy.fields import (
     Name,
     OutputGlob,
     Overlay,
+    Published,
     Regex,
     Size,
     Text,
@@ -50,6 +59,13 @@ def _items(value: Any, _handler: Any) -> Any:
     raise ValueError("must be a file, a list of items or {glob: PATTERN}")
 
 
+def _pool(value: Any, handler: Any) -> Any:
+    try:
+        return handler(value)
+    except ValidationError:
+        raise ValueError("must be a list of IDs, or the field in which each item lists its own") from None
+
+
 class Folds(Model):
     """The items, and which of them each fold holds out."""
 
@@ -57,6 +73,8 @@ class Folds(Model):
     key: Name = "id"
     targets: tuple[Id, ...] | None = None
     groups: tuple[tuple[Id, ...], ...] = ()
+    pool: Annotated[tuple[Id, ...] | Name, WrapValidator(_pool)] | None = None
+    """The only items whose answers a fold is shown, or the target's field that lists them. None stands for all."""
 
 
 class Visible(Model):
@@ -271,15 +289,42 @@ class Turn(Model):
 
 
 class Network(Model):
-    """The hosts that the agent may reach."""
+    """The hosts that a sandbox may reach, and its ports that the host may."""
 
     allow: tuple[Host, ...] = ()
+    deny: tuple[Host, ...] = ()
+    publish: tuple[Published, ...] = ()
+
+
+class Submission(Model):
+    """A step before the scorer, which runs what the agent handed in where the answers are still absent."""
+
+    command: Command
+    visible: tuple[Visible, ...] = ()
+    timeout: Duration | None = None
+
+
+class Table(Model):
+    """An output that is scored by comparing it with an expected table."""
+
+    output: OutputGlob
+    expected: Name
+    key: Annotated[tuple[Name, ...], BeforeValidator(lambda key: [key] if isinstance(key, str) else key)] = ()
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
 
 class Score(Model):
-    """The scorer, which runs in a fresh sandbox and prints one JSON object of metrics."""
+    """The scorer: a command that prints one JSON object of metrics, or a comparison of tables."""
 
-    command: Command
+    command: Command | None = None
+    table: Table | None = None
+    where: Literal["fresh", "copy", "live"] = "fresh"
+    run: Submission | None = None
+    reward: Name | None = None
+    """A folder in which the command writes `reward.txt` or `reward.json`, in place of printing its metrics."""
+    user: Id | None = None
+    network: Network = Field(default_factory=Network)
+    secrets: dict[Variable, _SecretOrBlank] = Field(default_factory=dict)
     visible: tuple[Visible, ...] = ()
     tools: tuple[Name, ...] | None = None
     """None stands for the policy's own tools."""
@@ -287,6 +332,27 @@ class Score(Model):
     timeout: Duration | None = None
     metric: Name | None = None
     pass_mark: Annotated[float, Field(allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _table_has_marks(cls, value: Any) -> Any:
+        return (
+            {"metric": "accuracy", "pass_mark": 1} | value if isinstance(value, dict) and value.get("table") else value
+        )
+
+    @model_validator(mode="after")
+    def _fits_its_place(self) -> Self:
+        if self.command and self.table:
+            raise ValueError("has both `command` and `table`, but there is one scorer")
+        if self.where != "fresh" and (self.run or self.table or self.tools is not None):
+            raise ValueError(f"has `run`, `table` or `tools`, but with `where: {self.where}` it has the agent's system")
+        if self.where == "live" and not all(secret.upstream for secret in self.secrets.values()):
+            raise ValueError(
+                "has a secret with no `upstream`, which the agent's processes could read: use `where: copy`"
+            )
+        if self.network.publish:
+            raise ValueError("has `network.publish`, but only the agent's ports can be published")
+        return self
 
 
 class Solution(Model):
@@ -328,6 +394,33 @@ class Limits(Model):
     disk: Size | None = None
     logs: Size | None = None
     events: Annotated[int, Field(gt=0)] | None = None
+    tokens: Annotated[int, Field(gt=0)] | None = None
+    cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """In US dollars."""
+
+
+_Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Price(Model):
+    """US dollars for a million of a model's tokens."""
+
+    input: _Dollars
+    output: _Dollars
+    cached: _Dollars | None = None
+    """For input that is read from the cache. None stands for the price of other input."""
+
+
+class Skip(Model):
+    """An earlier stage's output that makes a stage needless: by being there, or by what it holds."""
+
+    short_form = "output"
+    output: OutputGlob
+    matches: Regex | None = None
+
+
+def _skip(value: Any, _handler: Any) -> Any:
+    return value if isinstance(value, bool) else Skip.model_validate(value)
 
 
 class Policy(Loaded):
@@ -337,6 +430,7 @@ class Policy(Loaded):
     extends: tuple[Name, ...] = ()
     root: Path = Path()
     folds: Folds | None = None
+    tasks: Name | None = None
     visible: tuple[Visible, ...] = ()
     hide: tuple[Name, ...] = ()
     answers: tuple[Answer, ...] = ()
@@ -355,7 +449,20 @@ class Policy(Loaded):
     score: Score | None = None
     check: Check = Field(default_factory=Check)
     limits: Limits = Field(default_factory=Limits)
+    prices: dict[Name, Price] = Field(default_factory=dict)
     conditions: dict[Label, Overlay] = Field(default_factory=dict)
+    stages: dict[Label, Overlay] = Field(default_factory=dict)
+    skip: Annotated[bool | Skip, WrapValidator(_skip)] = False
+
+    @field_validator("score")
+    @classmethod
+    def _score_is_whole(cls, score: Score | None, info: ValidationInfo) -> Score | None:
+        """A task brings the rest of its scorer."""
+        if score is None or info.data.get("tasks"):
+            return score
+        if score.where == "fresh" and (score.reward or score.user):
+            raise ValueError("has `reward` or `user`, which need `where: copy` or `where: live`")
+        return score._with_one_of("command", "table")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] = "sandbox.yaml") -> "Policy":

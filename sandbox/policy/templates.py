@@ -55,7 +55,12 @@ def expand_paths(text: str, target: Item, held: Sequence[Item], *, where: str) -
 
 def expand_globs(text: str, target: Item, held: Sequence[Item], *, where: str) -> list[str]:
     """Expand as `expand_paths` does, and put a backslash before each glob character in a value."""
-    return _expand(text, target, held, where, lambda value: _GLOB_MAGIC.sub(r"\\\g<0>", _confined(value, where)))
+    return _expand(text, target, held, where, lambda value: escape_glob(_confined(value, where)))
+
+
+def escape_glob(path: str) -> str:
+    """Return the glob that matches just one path."""
+    return _GLOB_MAGIC.sub(r"\\\g<0>", path)
 
 
 def substituted(text: str, target: Item, *, where: str) -> list[str]:

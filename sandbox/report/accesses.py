@@ -45,6 +45,10 @@ class Access:
     asked: str
     detail: str
     """A program's command line, a new name, or what a gap lacks."""
+    harness: bool = False
+    """It is the doing of a scorer or a set-up step, and not the agent's."""
+    stage: str | None = None
+    """Its stage, unless that was the trial's last."""
 
 
 def kind_of(event: Event) -> AccessKind | None:
@@ -81,6 +85,8 @@ def to_access(record: FoldRecord, event: Event, kind: AccessKind) -> Access:
         path=path_of(event),
         asked=event.path,
         detail=_detail(event),
+        harness=event.harness,
+        stage=record.stage_name,
     )
 
 
@@ -123,7 +129,7 @@ def routine_test(plan: Plan) -> Callable[[Event, AccessKind], bool]:
     )
 
     def is_routine(event: Event, kind: AccessKind) -> bool:
-        if kind == "tested":
+        if kind == "tested" or event.harness:
             return True
         if kind in ("run", "gap", "refused") or event.host:
             return False
@@ -137,4 +143,9 @@ def routine_test(plan: Plan) -> Callable[[Event, AccessKind], bool]:
 
 def all_accesses(record: FoldRecord) -> Iterator[Access]:
     """Stream every access of a fold."""
-    return (to_access(record, event, kind) for event in record.events() if (kind := kind_of(event)))
+    return (
+        to_access(part, event, kind)
+        for part in record.all_stages()
+        for event in part.events()
+        if (kind := kind_of(event))
+    )

@@ -91,6 +91,8 @@ def read_activity(record: FoldRecord, plan: Plan, finding_seqs: Collection[int],
     awaited: dict[int, int] = {}
 
     for event in record.events():
+        if event.harness:
+            continue
         tree.add(event)
         kind = kind_of(event)
         is_finding = event.seq in finding_seqs

@@ -32,6 +32,7 @@ def render_checks(checked: Checked) -> RenderableType:
     for findings in grouped_findings(checked):
         parts += [*_defect(findings), Text()]
     parts += [_table(checked), Text()]
+    parts += [Text(f"warning: {_safe(text)}", "yellow") for probe in checked.probes for text in probe.warnings]
     notes = [(probe.name, note) for probe in checked.probes if probe.name != "leaks" for note in probe.not_checked]
     parts += [Text(f"not checked by {name}: {_safe(note)}", "dim") for name, note in notes[:_NOTES_SHOWN]]
     if notes[_NOTES_SHOWN:]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sandbox.batch.scorers import audit_folds
 from sandbox.evidence.results import VERDICTS, FoldResult, Verdict
@@ -55,9 +55,10 @@ class Report:
         return sorted(self.summary.means, key=lambda mean: mean.metric != self.marks[mean.condition][0])
 
     def estimate(self, mean: Mean) -> Estimate:
-        """Return a mean with its uncertainty."""
+        """Return a mean with its uncertainty. A side metric, such as a count of extra rows, has no pass."""
         metric, pass_mark = self.marks[mean.condition]
-        return estimate(mean, self.groups[mean.condition], pass_mark if mean.metric == metric else None)
+        found = estimate(mean, self.groups[mean.condition], pass_mark if mean.metric == metric else None)
+        return found if metric in (None, mean.metric) else replace(found, pass_at={}, failing=())
 
     def findings(self) -> list[FindingGroup]:
         """Return the findings in groups: the worst first, and then the commonest."""

@@ -134,6 +134,7 @@ def _saw(plan: Plan) -> Iterator[tuple[str, str]]:
             yield entry.guest_path, ", ".join(remark for remark in remarks if remark)
     yield from ((path, "generated") for path in plan.generated)
     yield from ((host, "allowed host") for host in plan.allow_hosts)
+    yield from ((host, "denied host") for host in plan.deny_hosts)
     yield from ((entry.guest_path, "tool") for entry in plan.entries if entry.kind == "tool")
 
 

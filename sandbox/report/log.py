@@ -30,7 +30,7 @@ class Selection:
 
     def accesses(self, records: Iterable[FoldRecord]) -> Iterator[Access]:
         """Stream the chosen accesses of each fold in turn."""
-        for record in records:
+        for record in (part for trial in records for part in trial.all_stages()):
             is_routine = routine_test(stored_plan(record))
             for event in record.events():
                 kind = kind_of(event)
@@ -85,5 +85,6 @@ def table_lines(accesses: Iterable[Access], records: Sequence[FoldRecord]) -> It
 def subject(access: Access) -> str:
     """Return an access's path and detail as one text."""
     detail = wording.shorten(access.detail, _LONGEST_DETAIL)
+    who = "the harness" if access.harness else access.stage and f"stage {access.stage}"
     joint = {"run": "  $ ", "rename": " -> ", "link": " -> ", "symlink": " -> "}.get(access.event, "  ")
-    return joint.join(filter(None, (access.path, detail)))
+    return joint.join(filter(None, (access.path, detail))) + (f"  ({who})" if who else "")

@@ -108,7 +108,7 @@ def _table(report: Report) -> Iterator[str]:
                 *(f"{mark}{names[name](values[name])}{mark}" if name in values else "-" for name in names),
                 result.verdict if result.verdict == "clean" else f"**{result.verdict}**",
                 wording.duration(result.usage.wall_s),
-                *(wording.tokens(result.tokens) for _ in tokens),
+                *(wording.tokens(result) for _ in tokens),
             ]
         )
     if len(results) > _MOST_ROWS:

@@ -137,6 +137,9 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str]]:
     if plan.image:
         yield plan.image.name or shorten(plan.image.archive or plan.image.dockerfile or "", plan.project), "image"
     yield ", ".join(plan.allow_hosts) or "off", "network"
+    yield from (
+        (", ".join(own), key) for own, key in ((plan.deny_hosts, "denied"), (plan.published, "published")) if own
+    )
     yield ", ".join(plan.env), "environment"
     for secret in plan.secrets:
         yield secret.name, f"secret, kept outside for {secret.upstream}" if secret.upstream else "secret, passed in"

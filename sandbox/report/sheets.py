@@ -25,7 +25,8 @@ def fold_csv(report: Report) -> Iterator[str]:
     names = list({name: None for result in report.results for name in metrics(result)})
     study = ("condition", "models") if report.run.info.conditions else ()
     reviewed = ["rulings"] if any(report.rulings) else []
-    yield _line([*study, *_FOLD_COLUMNS, *(f"score.{name}" for name in names), *reviewed], ",")
+    priced = ["cost"] if any(result.tokens for result in report.results) else []
+    yield _line([*study, *_FOLD_COLUMNS, *(f"score.{name}" for name in names), *reviewed, *priced], ",")
     for result, rulings in zip(report.results, report.rulings, strict=True):
         usage, tokens, values = result.usage, result.tokens, metrics(result)
         cells = [
@@ -40,7 +41,7 @@ def fold_csv(report: Report) -> Iterator[str]:
             why_left_out(result),
         ]
         ruled = [" | ".join(wording.ruling(ruling, result) for ruling in rulings) for _ in reviewed]
-        yield _line([*cells, *map(values.get, names), *ruled], ",")
+        yield _line([*cells, *map(values.get, names), *ruled, *(result.cost for _ in priced)], ",")
 
 
 def access_tsv(report: Report) -> Iterator[str]:

@@ -45,6 +45,8 @@ def render_results(results: Iterable[FoldResult], metric: str | None = None) -> 
         parts += [Text(), _Labelled(lines, indent=0)]
     for name, own in summary.conditions.items() or [("", summary)]:
         parts += [Text(), _text((name and f"{name}: ") + wording.tally(own), "bold"), *_means(own, list(columns))]
+    if cost := wording.total_cost(results):
+        parts.append(_text(f"Cost: {cost}"))
     return Group(*parts)
 
 
@@ -77,7 +79,7 @@ def _table(results: list[FoldResult], columns: dict[str, Callable[[float], str]]
             *(Text(columns[name](values[name]) if name in values else "-", style) for name in columns or [""]),
             _verdict(result),
             wording.duration(result.usage.wall_s) if result.usage.wall_s else "-",
-            *([wording.tokens(result.tokens)] if has_tokens else []),
+            *([wording.tokens(result)] if has_tokens else []),
         )
     return table
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from sandbox.evidence.results import FLAGGED, Finding, FoldResult, RuleResult, Tokens, TrialKey, Verdict
+from sandbox.evidence.results import FLAGGED, Finding, FoldResult, RuleResult, TrialKey, Verdict
 from sandbox.report.summary import Coverage, Mean, Summary, metrics
 from sandbox.store.folds import FoldRecord
 from sandbox.store.rulings import Ruling
@@ -120,9 +120,25 @@ def ruling(made: Ruling, result: FoldResult) -> str:
     return f"ruled {made.ruling} by {made.by} on {made.at:%Y-%m-%d}{outdated}: {made.reason}"
 
 
-def tokens(counted: Tokens | None) -> str:
-    """Return the model tokens of a fold, or nothing where they were not counted."""
-    return f"{counted.input:,} in, {counted.output:,} out" if counted else ""
+def tokens(result: FoldResult) -> str:
+    """Return the model tokens of a fold and their cost, or nothing where they were not counted."""
+    counted, cost = result.tokens, "" if result.cost is None else f", {dollars(result.cost)}"
+    return f"{counted.input:,} in, {counted.output:,} out{cost}" if counted else ""
+
+
+def dollars(amount: float) -> str:
+    """Return `$1.25`, or `$0.004`."""
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.3f}" if amount >= 0.001 else "<$0.001"
+
+
+def total_cost(results: Sequence[FoldResult]) -> str:
+    """Return what some trials cost, or nothing if none asked a model. An unknown price is not taken for 0."""
+    costs = [result.cost for result in results if result.tokens and result.tokens.requests]
+    known = [cost for cost in costs if cost is not None]
+    unknown = f"unknown for {plural(len(costs) - len(known), 'fold')}: add the model to `prices`" * (
+        len(known) < len(costs)
+    )
+    return ", and ".join(filter(None, (dollars(sum(known)) if known else "", unknown)))
 
 
 def metric_names(results: list[FoldResult], first: str | None = None) -> list[str]:

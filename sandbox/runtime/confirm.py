@@ -33,7 +33,7 @@ async def confirm_root(channel: Channel, plan: Plan, root: Root) -> None:
     """Refuse unless, seen from inside, the answers are absent and only the writable places are writable."""
     await _confirm_absent(channel, plan)
     if (folder := plan.identity.working_folder) != WORKSPACE and "-" in (
-        await _probe(channel, [f"{folder}/."])
+        await probe(channel, [f"{folder}/."])
     ).values():
         hint = "set `system.workdir`, or --workdir, to a folder that the sandbox has"
         raise UsageError(f"the working folder {folder} is no folder in the sandbox, and cannot be made there", hint)
@@ -43,7 +43,7 @@ async def confirm_root(channel: Channel, plan: Plan, root: Root) -> None:
     points = {
         m.point for m in parse_mounts(table) if not is_within(m.point, "/dev") and not is_within(m.point, "/proc")
     }
-    for path, state in (await _probe(channel, {"/proc/sys", *points} - writable)).items():
+    for path, state in (await probe(channel, {"/proc/sys", *points} - writable)).items():
         if state not in "r" + _NOT_THERE:
             raise UnavailableError(
                 f"{path} is not read-only inside the sandbox",
@@ -62,7 +62,7 @@ async def _confirm_absent(channel: Channel, plan: Plan) -> None:
             paths.add(answer.host_path)
     # Where the plan itself puts something, such as a starter file, that is what is there.
     paths.difference_update(node.guest_path for node in plan.nodes if isinstance(node, Content))
-    present = [path for path, state in (await _probe(channel, paths)).items() if state not in _NOT_THERE]
+    present = [path for path, state in (await probe(channel, paths)).items() if state not in _NOT_THERE]
     for node in plan.nodes:
         if (
             isinstance(node, Content)
@@ -77,7 +77,8 @@ async def _confirm_absent(channel: Channel, plan: Plan) -> None:
         )
 
 
-async def _probe(channel: Channel, paths: Iterable[str]) -> dict[str, str]:
+async def probe(channel: Channel, paths: Iterable[str]) -> dict[str, str]:
+    """Return each path's letter, as `Message.PROBE` gives them."""
     ordered, states = sorted(paths), ""
     for start in range(0, len(ordered), _PATHS_PER_REQUEST):
         reply = await channel.request(Message.PROBE, pack(*ordered[start : start + _PATHS_PER_REQUEST]))

@@ -19,6 +19,7 @@ from sandbox.runtime.accounts import ACCOUNT_FILES, MAX_ACCOUNT_BYTES, Account, 
 from sandbox.runtime.backends.choice import backends_to_try, none_works
 from sandbox.runtime.ids import RANGE_SIZE
 from sandbox.runtime.protocol import Awaited, Message, RunnerGoneError, pack, timeout
+from sandbox.runtime.root import Root
 from sandbox.runtime.streams import Drain, Writer, agent_pipe, feed
 from sandbox.runtime.supervisor import Supervisor, sole_exception
 
@@ -93,18 +94,22 @@ class LiveSandbox(Supervisor):
         turn: int = 0,
         terminal: bool = False,
         timeout_s: float | None = None,
+        is_harness: bool = False,
     ) -> Process:
         """Start a command on three descriptors. With `terminal`, the first becomes its controlling terminal.
 
         `cwd` starts at the plan's working folder. `user` is as in the plan, and by default is the plan's.
+        A command of the harness's gets none of the sandbox's variables, and its events are marked as not the agent's.
         """
         if not argv or isinstance(argv, str):
             raise UsageError("a command is a list of a program and its arguments", 'for a shell: ["sh", "-c", "..."]')
         account = await self.account(user)
         own = {} if account.uid == self.root.agent.uid else {"HOME": account.home, "USER": account.name}
-        variables = [f"{name}={value}" for name, value in {**self.env, **own, **(env or {})}.items()]
+        base = self._account_env() if is_harness else self.env
+        variables = [f"{name}={value}" for name, value in {**base, **own, **(env or {})}.items()]
         try:
-            payload = pack(turn, terminal, timeout(timeout_s), account.packed(), self._guest_path(cwd), argv, variables)
+            how = pack(turn, terminal, is_harness, timeout(timeout_s), account.packed())
+            payload = how + pack(self._guest_path(cwd), argv, variables)
             with anyio.CancelScope(shield=True):  # or it could run with nobody knowing of it
                 command_id, exited = await self.channel.spawn(payload, stdio)
         except ValueError as error:
@@ -130,6 +135,7 @@ class LiveSandbox(Supervisor):
         timeout_s: float | None = None,
         stdout: Writer | None = None,
         stderr: Writer | None = None,
+        is_harness: bool = False,
     ) -> Completed:
         """Run a command to its end. Output that is given a writer goes there, and is not kept."""
         kept = bytearray(), bytearray()
@@ -137,7 +143,9 @@ class LiveSandbox(Supervisor):
         drains = self._drain(out[0], stdout or kept[0].extend), self._drain(err[0], stderr or kept[1].extend)
         stdio = self._stdin(input), out[1], err[1]
         try:
-            process = await self.spawn(argv, stdio, env=env, cwd=cwd, user=user, turn=turn, timeout_s=timeout_s)
+            process = await self.spawn(
+                argv, stdio, env=env, cwd=cwd, user=user, turn=turn, timeout_s=timeout_s, is_harness=is_harness
+            )
         except RunnerGoneError:
             if self.limit:
                 return Completed(exit_code=_KILLED)
@@ -244,15 +252,16 @@ async def open_sandbox(
     backend: str = "auto",
     when_ready: Callable[[LiveSandbox], None] | None = None,
     conversation: Writer | None = None,
+    over: Root | None = None,
 ) -> AsyncIterator[LiveSandbox]:
     """Start a sandbox that gives its events to `sink` as stored lines. Nothing outlives the block.
 
     `when_ready` is called in a thread, as the last step before the sandbox's clock starts. `conversation` is
-    given the lines of what passes its gateways.
+    given the lines of what passes its gateways. `over` is a dead sandbox's root, to use in place of a new one.
     """
     errors: dict[str, UnavailableError] = {}
     for name in backends_to_try(backend, plan.image):
-        live = LiveSandbox(plan, sink, name, when_ready, conversation)
+        live = LiveSandbox(plan, sink, name, when_ready, conversation, over)
         try:
             async with anyio.create_task_group() as live.tasks:
                 live.tasks.start_soon(live.supervise)

@@ -34,12 +34,14 @@ class Message(enum.IntEnum):
     PROBE = 5  # paths -> a letter each: - absent, x out of reach, l link, r read-only, w writable, ? unknown
     OPEN = 6  # flags, mode, path -> a descriptor
     LISTEN = 7  # port -> a descriptor
-    SPAWN = 8  # turn, has a terminal, timeout, account, cwd, argv, environment; with stdio. EXITED follows.
+    SPAWN = 8  # turn, has a terminal, is the harness's, timeout, account, cwd, argv, env; with stdio. EXITED follows.
     SIGNAL = 9  # a SPAWN's id, signal
     NOTE = 10  # an event's kind, then its other fields as JSON
     STOP = 11  # -> CPU microseconds, peak kilobytes and the clock, in 64 bits each. The runner then exits.
     BEGIN = 12  # most events, timeout; with the log. No command starts before it.
     PING = 13  # says that the launcher is awake. The first starts the sandbox's clock.
+    PLACE = 14  # nothing, folder, file or link; mode, path, target -> 1 for a folder that was there; a new file
+    SOCKET = 15  # address family -> a stream socket in the sandbox's network
     REPLY = 64  # the one with id 0 comes unasked, with the runner's pidfd
     EXITED = 65  # the exit code, or minus the signal; whether it timed out
     HALTED = 66  # why the runner has killed every command: an index of HALT_CAUSES

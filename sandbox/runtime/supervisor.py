@@ -10,14 +10,16 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
+import msgspec
 
 from sandbox.errors import UnavailableError
 from sandbox.evidence.events import Event, encode_event
@@ -42,6 +44,7 @@ from sandbox.runtime.secrets import Redactor, read_secrets
 from sandbox.runtime.streams import Writer
 
 if TYPE_CHECKING:
+    from sandbox.runtime.egress.provider_faults import ProviderRecord
     from sandbox.runtime.egress.service import Egress
 
 _STOP_PATIENCE_S = 60
@@ -56,7 +59,9 @@ class Outcome:
     limit: LimitName | None
     usage: Usage
     tokens: Tokens | None
+    cost: float | None
     models: tuple[str, ...]
+    providers: "ProviderRecord | None"
     gaps: tuple[str, ...]
     error: str | None
     """Our own fault, if there was one."""
@@ -70,6 +75,8 @@ class Supervisor:
     log: LogCopier
     channel: Channel
     env: dict[str, str]
+    published: dict[int, int]
+    """The host's port for each of the sandbox's."""
     watch: Watch
     tmpfs_fds: dict[str, int]
     """Each keeps its tmpfs alive after the sandbox has died, for collecting."""
@@ -82,7 +89,9 @@ class Supervisor:
         backend: str,
         when_ready: Callable[[Any], None] | None,
         conversation: Writer | None,
+        over: Root | None,
     ) -> None:
+        self._over = over
         self.plan, self.backend = plan, backend
         self._secrets = read_secrets(plan.secrets)
         self.redactor = Redactor(self._secrets)
@@ -158,7 +167,8 @@ class Supervisor:
             raise backend.failure() from error
         except OSError as error:
             raise UnavailableError(f"could not seal the sandbox: {error}", "try another --backend") from error
-        async with self._egress() as egress:
+        async with self._egress(self.plan, self._secrets, self.note, self._conversation) as egress:
+            self.published = egress.published if egress else {}
             self.env = (
                 self._account_env()
                 | backend.env
@@ -172,12 +182,19 @@ class Supervisor:
         usage = await self._stop()
         while self.copy_log():
             await anyio.lowlevel.checkpoint()
-        tokens, models = (egress.tokens, tuple(egress.witness.models)) if egress else (None, ())
+        counted = egress if egress and egress.has_gateway else None
         if self.root.ids and self.root.ids.has_foreign_owners:
             await anyio.to_thread.run_sync(reclaim, self.root, self.tmpfs_fds)
         fault = None if self.limit == "memory" else self.fault  # out of memory, the kernel may kill the runner too
         self.outcome = Outcome(
-            limit=self.limit, usage=usage, tokens=tokens, models=models, gaps=self._gaps, error=fault
+            limit=self.limit,
+            usage=usage,
+            tokens=counted.budget.tokens if counted else None,
+            cost=counted.budget.cost if counted else None,
+            models=tuple(counted.witness.models) if counted else (),
+            providers=counted.providers if counted else None,
+            gaps=self._gaps,
+            error=fault,
         )
         self.stopped.set()
         await self.released.wait()
@@ -192,7 +209,8 @@ class Supervisor:
     def _build(self, stack: contextlib.AsyncExitStack, overlays: bool) -> None:
         scratch = self.scratch = Scratch.create()
         stack.push_async_callback(anyio.to_thread.run_sync, scratch.release)
-        self.root = build_root(self.plan, str(scratch.path / "root"), guest_files(self.plan), overlays=overlays)
+        skeleton = str(scratch.path / "root")
+        self.root = self._over or build_root(self.plan, skeleton, guest_files(self.plan), overlays=overlays)
         self._copied_bytes, _ = disk_usage(self.root.written)
 
     async def _prepare(self, backend: Backend, stack: contextlib.AsyncExitStack) -> None:
@@ -252,22 +270,41 @@ class Supervisor:
                     await anyio.sleep(_PING_S)
                 await self.channel.request(Message.PING)
 
+    def egress_of_harness(self, step: Plan, values: Mapping[str, str]) -> "AbstractAsyncContextManager[Egress | None]":
+        """Serve the network and the secrets of a command that is not the agent's, for as long as the block lasts."""
+        # A port of the host's loopback can be forwarded only once.
+        forwarded = {host for host in self.plan.allow_hosts if host.startswith(("localhost:", "127.0.0.1:"))}
+        step = replace(step, allow_hosts=tuple(host for host in step.allow_hosts if host not in forwarded))
+        return self._egress(step, values, lambda event: self.note(msgspec.structs.replace(event, harness=True)), None)
+
     @contextlib.asynccontextmanager
-    async def _egress(self) -> "AsyncIterator[Egress | None]":
-        if not self.plan.allow_hosts and not any(secret.upstream for secret in self.plan.secrets):
+    async def _egress(
+        self,
+        plan: Plan,
+        values: Mapping[str, str],
+        note: Callable[[Event], Awaitable[None]],
+        conversation: Writer | None,
+    ) -> "AsyncIterator[Egress | None]":
+        if not (plan.allow_hosts or plan.published or any(secret.upstream for secret in plan.secrets)):
             yield None
             return
-        from sandbox.runtime.egress.service import serve_egress
+        from sandbox.runtime.egress.service import Hooks, serve_egress
 
-        async with serve_egress(
-            self.plan, self._secrets, self._open_listener, self._note, self._conversation
-        ) as egress:
+        hooks = Hooks(
+            listen=partial(self._socket, Message.LISTEN),
+            new_socket=partial(self._socket, Message.SOCKET),
+            note=note,
+            reach=self.reach,
+            fail=self.fail,
+            conversation=conversation,
+        )
+        async with serve_egress(plan, values, hooks) as egress:
             yield egress
 
-    async def _open_listener(self, port: int) -> socket.socket:
-        return socket.socket(fileno=(await self.channel.request(Message.LISTEN, pack(port))).fd)
+    async def _socket(self, message: Message, number: int) -> socket.socket:
+        return socket.socket(fileno=(await self.channel.request(message, pack(number))).fd)
 
-    async def _note(self, event: Event) -> None:
+    async def note(self, event: Event) -> None:
         """Add an event of ours to the log. The runner numbers it, so that there is one sequence."""
         fields = encode_event(event).removeprefix(b'{"kind":"%s"' % event.kind.encode()).removesuffix(b"}\n")
         with contextlib.suppress(RunnerGoneError):  # the log then has no closing record

@@ -21,6 +21,7 @@ RESULT = "result.json"
 NO_RESULT = f"{RESULT} is missing, unreadable or altered"
 SCORE = "score"
 ATTEMPTS = "attempts"
+STAGES = "stages"
 DURABLE_AFTER_S = 5.0
 """An attempt that took longer is worth waiting for the disk. A shorter one is cheaper to run again."""
 
@@ -54,6 +55,8 @@ class FoldRecord:
     key: TrialKey
     shelved_as: int | None = None
     """The number of an earlier attempt."""
+    stage_name: str | None = None
+    """Of an earlier stage."""
 
     @property
     def fold(self) -> str:
@@ -63,7 +66,9 @@ class FoldRecord:
     @property
     def run_dir(self) -> Path:
         """The folder of its run."""
-        return self.dir.parents[1 + (self.key.condition is not None) + 2 * bool(self.shelved_as)]
+        return self.dir.parents[
+            1 + (self.key.condition is not None) + 2 * (bool(self.shelved_as) + bool(self.stage_name))
+        ]
 
     @property
     def output(self) -> Path:
@@ -117,7 +122,8 @@ class FoldRecord:
     def _belongs(self, run_id: str, result: FoldResult) -> bool:
         """A file that is whole may still have been copied from another run, fold or attempt."""
         in_place = result.attempt == self.shelved_as if self.shelved_as else result.attempt > len(self.attempts())
-        return in_place and (run_id, result.key) == (self.run_id, self.key)
+        is_its_stage = self.stage_name is None or result.stages[-1:] == (self.stage_name,)
+        return in_place and is_its_stage and (run_id, result.key) == (self.run_id, self.key)
 
     def started(self) -> bool:
         """Return whether the top of the folder holds any of an attempt."""
@@ -166,6 +172,35 @@ class FoldRecord:
         except OSError:
             return []
         return [self.attempt(number) for number in range(1, max(numbers, default=0) + 1)]
+
+    def stage(self, name: str) -> "FoldRecord":
+        """Return where an earlier stage is kept."""
+        return replace(self, dir=self.dir / STAGES / name, stage_name=name)
+
+    def all_stages(self) -> list["FoldRecord"]:
+        """Return each stage that ran, whether or not its folder is still there. The last is this record itself."""
+        try:
+            names = self.plan().earlier_stages
+        except SandboxError:
+            names = self.shelved_stages()
+        return [*map(self.stage, names), self]
+
+    def shelved_stages(self) -> tuple[str, ...]:
+        """Return the names under `stages/`."""
+        return tuple(sorted(folder.name for folder in self.dir.glob(f"{STAGES}/[!.]*")))
+
+    def shelve_stage(self, name: str) -> None:
+        """Move the stage that has ended under `stages/`."""
+        (self.dir / STAGES / f".{name}").mkdir(parents=True)
+        self.finish_shelving_stage()
+
+    def finish_shelving_stage(self) -> bool:
+        """Complete a stage's move, if one has begun. Return whether the top now holds nothing but earlier stages."""
+        for part in list(self.dir.glob(f"{STAGES}/.*")):
+            for name in sorted(set(self._attempt_files()) - {STAGES}, key=lambda name: name != SEAL):
+                (self.dir / name).rename(part / name)
+            part.rename(part.with_name(part.name[1:]))
+        return self._attempt_files() == [STAGES]
 
     def half_shelved(self) -> bool:
         """Return whether a crash came in the middle of `shelve`."""

@@ -49,7 +49,7 @@ class RunInfo:
     format: int = 1
     id: str
     kind: str
-    """What made it: `launch`, `exec`, `api` or `inspect`."""
+    """What made it: `launch`, `import`, `exec`, `api`, `inspect` or `harbor`."""
     started_at: float
     """Seconds since the epoch."""
     folds: tuple[str, ...]
@@ -258,7 +258,7 @@ def remember(run: Run) -> None:
                 link.rename(link.with_name(f"{link.name}.{os.urandom(4).hex()}"))
             _point(link, run.dir)
         _point(state / "latest", run.dir)
-        if run.info.kind == "launch":
+        if run.info.kind in ("launch", "import"):
             _point(state / "latest-launch", run.dir)
 
 

@@ -43,10 +43,12 @@ class Timeline:
         for event in events:
             now = self._intervals[-1]
             now.last_seq = event.seq
-            if event.request:
+            if event.request and not event.harness:
                 self._positions[event.request] = len(self._intervals)
                 self._intervals.append(Interval(event))
                 models.add((event.host, event.port))
+            elif event.harness:
+                continue
             elif event.kind == "run":
                 now.has_run, self.cwd = True, self.cwd or event.cwd
             elif event.kind == "egress" and not event.error:

@@ -42,7 +42,9 @@ class Sandbox:
         user: Who the commands run as, such as `root`. It is a user of the sandbox's own, and never the host's root.
         writable: Whether the system takes writes, in a private layer.
         workdir: Where commands start. By default the workspace.
-        allow_hosts: Hosts that may be reached.
+        allow_hosts: Hosts that may be reached. `*` is every public one.
+        deny_hosts: Hosts that may not, whatever `allow_hosts` says.
+        publish: Ports to open on the host's loopback, each as `PORT` or `HOST_PORT:PORT`. See the session's `ports`.
         env: Variables to set.
         secrets: Names of our own variables to pass in, and to redact from output and from the run.
         limits: As in a policy. Its `timeout` covers the sandbox's whole life, and by default there is none.
@@ -65,6 +67,8 @@ class Sandbox:
         writable: bool = False,
         workdir: str | None = None,
         allow_hosts: str | Iterable[str] = (),
+        deny_hosts: str | Iterable[str] = (),
+        publish: int | str | Iterable[int | str] = (),
         env: Mapping[str, str] | None = None,
         secrets: str | Iterable[str] = (),
         limits: LimitOptions | None = None,
@@ -82,6 +86,8 @@ class Sandbox:
             writable=writable,
             workdir=workdir,
             allow_hosts=_many(allow_hosts),
+            deny_hosts=_many(deny_hosts),
+            publish=tuple(map(str, [publish] if isinstance(publish, int | str) else publish)),
             env=dict(env or {}),
             secrets=_many(secrets),
             limits=dict(limits or {}),

@@ -17,7 +17,8 @@ from sandbox.trial.faults import describe
 from sandbox.trial.stored_evidence import (
     FACTS,
     damage,
-    earlier_attempts,
+    earlier_evidence,
+    earlier_records,
     fresh_arrivals,
     fresh_evidence,
     no_evidence,
@@ -51,7 +52,7 @@ def judge_and_seal(
         evidence = replace(evidence, arrivals=arrivals)
     if unredacted:
         evidence = _judged_unredacted(record, evidence, unredacted(), redact)
-    judgement = _decide(record, replace(evidence, earlier=earlier_attempts(record, ended.attempt)))
+    judgement = _decide(record, replace(evidence, earlier=earlier_evidence(record, ended.attempt)))
     (record.dir / FACTS).write_text(to_json(_redacted_facts(evidence.project, redact), indent=None))
     result = with_judgement(ended, _redacted(_labelled(judgement, record), redact))
     durable = result.usage.wall_s > DURABLE_AFTER_S
@@ -68,7 +69,7 @@ def judge_unsealed(
     redact: Redact = str,
 ) -> FoldResult:
     """Judge what there is of an attempt that could not be sealed. `gaps` says why, so it is never clean."""
-    evidence = replace(fresh_evidence(record, ended, gaps), earlier=earlier_attempts(record, ended.attempt))
+    evidence = replace(fresh_evidence(record, ended, gaps), earlier=earlier_evidence(record, ended.attempt))
     evidence = replace(evidence, arrivals=fresh_arrivals(record, evidence.plan) or evidence.arrivals)
     if unredacted:
         evidence = replace(evidence, events=unredacted())
@@ -89,7 +90,7 @@ def judge_stored(record: FoldRecord, gaps: Sequence[Gap] = ()) -> FoldResult:
     """Return a stored trial's result as it was before it was scored."""
     ended = record.ending()
     evidence = sealed_evidence(record, ended)
-    evidence = replace(evidence, gaps=[*evidence.gaps, *gaps], earlier=earlier_attempts(record, ended.attempt))
+    evidence = replace(evidence, gaps=[*evidence.gaps, *gaps], earlier=earlier_evidence(record, ended.attempt))
     return with_judgement(ended, _labelled(_decide(record, evidence), record))
 
 
@@ -97,7 +98,7 @@ def checked_result(record: FoldRecord) -> FoldResult:
     """Return what an audit would, but without judging again a trial that this release stored and nothing damaged."""
     stored, seal = record.stored_result(), record.seal()
     if stored and seal and seal.judged_before_redaction and not record.score_damage():
-        attempts = [record, *map(record.attempt, range(1, stored.attempt))]
+        attempts = [record, *earlier_records(record, stored.attempt)]
         if not any(damage(attempt, attempt.seal()) for attempt in attempts):
             return stored
     return audit_fold(record)
@@ -121,7 +122,11 @@ def _judged_unredacted(record: FoldRecord, evidence: Evidence, events: Iterable[
 
 
 def _labelled(judgement: Judgement, record: FoldRecord) -> Judgement:
-    if not (judgement.findings and any((record.dir / name).exists() for name in (CONVERSATION, "transcript"))):
+    if not (
+        judgement.findings
+        and judgement.evidence == "events"
+        and any((record.dir / name).exists() for name in (CONVERSATION, "transcript"))
+    ):
         return judgement
     from sandbox.transcripts.linking import name_tool_calls, name_witnessed_calls  # its parsers are slow to import
 

@@ -162,7 +162,8 @@ def baseline_of(planner: Planner) -> Baseline:
     """Return the one baseline that goes with a planner's view of the files."""
     with _making:
         if planner not in _baselines:
-            _baselines[planner] = Baseline(str(planner.policy.root), planner.disk)
+            shared = (baseline for other, baseline in _baselines.items() if other.disk is planner.disk)
+            _baselines[planner] = next(shared, None) or Baseline(str(planner.policy.root), planner.disk)
         return _baselines[planner]
 
 

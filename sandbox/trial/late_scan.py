@@ -33,7 +33,7 @@ def scan_late(
     """Return the scan with what a stopped sandbox adds to it. Without `live`, the agent's own files are lost."""
     sources, used_proxy = _Sources(plan), False
     for event in events():
-        if not event.error:
+        if not (event.error or event.harness):
             used_proxy |= event.kind == "egress" and event.call == "proxy"
             if is_opening(event) or event.kind in ("rename", "link"):
                 sources.add(event.resolved.removesuffix(DELETED))
@@ -83,7 +83,8 @@ def _flows(plan: Plan, leaks: FoldLeaks, events: Events, live: LiveSandbox, used
     gateways = (secret.url_env or f"{secret.name}_URL" for secret in plan.secrets if secret.upstream)
     flows = Flows(leaks.containers, {*ports(["http_proxy"]), *forwarded} if used_proxy else (), {*ports(gateways)})
     for event in events():
-        flows.see(event)
+        if not event.harness:
+            flows.see(event)
     return flows
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from sandbox.errors import UsageError
+from sandbox.evidence.results import TrialKey
 from sandbox.plan.command import StrPath
 from sandbox.plan.model import Plan
 from sandbox.store.runs import Run, create_run, runs_elsewhere
@@ -12,6 +14,7 @@ from sandbox.trial.trial import Trial
 
 if TYPE_CHECKING:
     from sandbox.plan.planner import Planner
+    from sandbox.plan.study import Study
     from sandbox.policy.models import Policy
 
 
@@ -23,17 +26,26 @@ class Trials:
     """
 
     def __init__(self, request: Request, policy: "Policy | StrPath | None", condition: str | None = None) -> None:
-        self._condition: str | None = None
-        self.planner: Planner | None = None
-        if policy is not None:
-            self._condition, self.planner = _planner_of(policy, condition)
+        self.study = None if policy is None else _study_of(policy, condition)
         self._request = request
         self._scans: dict[str, Scan] = {}
 
+    def fold_of(self, spelling: str | None) -> str:
+        """Return the fold that a name stands for, or with none, the only one. Raises UsageError."""
+        keys = self._study.select(() if spelling is None else [spelling])
+        if keys[1:]:
+            raise UsageError(f"the policy has {len(keys)} folds", f"name one, such as {keys[0].fold}")
+        return keys[0].fold
+
+    def planner_of(self, fold: str) -> "Planner":
+        """Return what plans a fold."""
+        return self._study.design(self._key(fold)).planner
+
     def scan(self, fold_ids: Iterable[str]) -> dict[str, Scan]:
         """Scan some folds now, which is quicker than one at a time, and return all the scans so far."""
-        if self.planner:
-            self._scans |= scan_folds(self.planner, [fold for fold in fold_ids if fold not in self._scans])
+        keys = [self._key(fold) for fold in fold_ids if fold not in self._scans]
+        for planner, folds in self._study.by_planner(keys).items():
+            self._scans |= scan_folds(planner, folds)
         return self._scans
 
     def new(
@@ -44,22 +56,31 @@ class Trials:
         adapt: Callable[[Plan, Run], Plan] = lambda plan, _: plan,
     ) -> Trial:
         """Start a run, and return its trial, which is yet to be opened. `adapt` may add nothing that needs a scan."""
-        planner = self.planner
-        plan = self._request.plan_fold(planner, fold) if planner else self._request.plan()
-        scan = self.scan([plan.fold]).get(plan.fold)
-        policy = str(planner.policy.sources[0]) if planner and planner.policy.sources else None
-        run, record = create_run(
-            out, kind=kind, fold=plan.fold, condition=self._condition, project=plan.project, policy=policy
-        )
+        if self.study is None:
+            plan = self._request.plan()
+            run, record = create_run(out, kind=kind, fold=plan.fold, project=plan.project)
+            return Trial(adapt(plan, run), record, None)
+        self._request.require_only_additions()
+        fold, sources = self.fold_of(fold), self.study.policy.sources
+        plan = self._request.plan_fold(self.planner_of(fold), fold)
+        scan, policy = self.scan([fold])[fold], str(sources[0]) if sources else None
+        condition = self._key(fold).condition
+        run, record = create_run(out, kind=kind, fold=fold, condition=condition, project=plan.project, policy=policy)
         return Trial(adapt(plan, run), record, scan)
 
+    @property
+    def _study(self) -> "Study":
+        assert self.study  # noqa: S101 - only a policy has folds
+        return self.study
 
-def _planner_of(policy: "Policy | StrPath", condition: str | None) -> tuple[str | None, "Planner"]:
+    def _key(self, fold: str) -> TrialKey:
+        return TrialKey(fold, self._study.conditions[0])
+
+
+def _study_of(policy: "Policy | StrPath", condition: str | None) -> "Study":
     from sandbox.plan.study import Study  # with no policy, nothing imports pydantic
     from sandbox.policy.loading import load_policy
     from sandbox.policy.models import Policy
 
     loaded = policy if isinstance(policy, Policy) else load_policy(policy)
-    study = Study(loaded, [condition] if condition else list(loaded.conditions)[:1], exclude=runs_elsewhere())
-    key = study.select()[0]
-    return key.condition, study.design(key).planner
+    return Study(loaded, [condition] if condition else list(loaded.conditions)[:1], exclude=runs_elsewhere())

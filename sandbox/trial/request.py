@@ -10,6 +10,7 @@ from sandbox.errors import UsageError
 from sandbox.plan.command import StrPath, plan_command
 from sandbox.plan.destinations import guest_path
 from sandbox.plan.model import AGENT, Identity, Image, Limits, Plan, Secret
+from sandbox.policy.hosts import parse_host_rule, parse_published
 from sandbox.policy.units import MAX_CPUS, MAX_PROCESSES, MIN_CPUS, parse_duration, parse_memory, parse_size
 from sandbox.store.runs import runs_elsewhere
 
@@ -46,6 +47,8 @@ class Request:
     writable: bool = False
     workdir: str | None = None
     allow_hosts: Sequence[str] = ()
+    deny_hosts: Sequence[str] = ()
+    publish: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Sequence[str] = ()
     limits: Mapping[str, object] = field(default_factory=dict)
@@ -69,8 +72,8 @@ class Request:
         )
         return self._amend(plan)
 
-    def plan_fold(self, planner: "Planner", fold: str | None) -> Plan:
-        """Return a fold's plan, for commands that are not the policy's agent."""
+    def require_only_additions(self) -> None:
+        """Raise UsageError if it would change what a policy decides."""
         if self.read or self.write or self.hide or self.tools or self.image:
             raise UsageError(
                 "a policy alone decides what a fold sees, so read, write, hide, tool and image cannot be added to it",
@@ -78,11 +81,9 @@ class Request:
             )
         if self.user or self.writable:
             raise UsageError("a policy alone decides a fold's user, and what it can write", "set them under `system`")
-        if fold is None and len(planner.fold_ids) > 1:
-            raise UsageError(
-                f"the policy has {len(planner.fold_ids)} folds", f"name one, such as {planner.fold_ids[0]}"
-            )
-        fold = planner.select(() if fold is None else [fold])[0]
+
+    def plan_fold(self, planner: "Planner", fold: str) -> Plan:
+        """Return a fold's plan, for commands that are not the policy's agent."""
         planner.fetch_images([fold], self.progress)
         plan = planner.plan(fold)
         plan = replace(
@@ -107,7 +108,9 @@ class Request:
             plan,
             env={**plan.env, **self.env},
             secrets=(*plan.secrets, *added),
-            allow_hosts=(*plan.allow_hosts, *_checked_hosts(self.allow_hosts)),
+            allow_hosts=(*plan.allow_hosts, *_checked(self.allow_hosts, parse_host_rule)),
+            deny_hosts=(*plan.deny_hosts, *_checked(self.deny_hosts, parse_host_rule)),
+            published=(*plan.published, *_checked(self.publish, parse_published)),
             limits=_with_limits(plan.limits, self.limits),
         )
 
@@ -119,15 +122,13 @@ def check_variables(env: Mapping[str, str]) -> None:
             raise UsageError(f"{name!r} cannot be set in the environment", "give a name without `=`, and text for it")
 
 
-def _checked_hosts(hosts: Iterable[str]) -> Iterable[str]:
-    for host in hosts:
-        from sandbox.policy.hosts import parse_host_rule
-
+def _checked(texts: Iterable[str], parse: Callable[[str], object]) -> Iterable[str]:
+    for text in texts:
         try:
-            parse_host_rule(host)
+            parse(text)
         except ValueError as error:
             raise UsageError(str(error)) from error
-        yield host
+        yield text
 
 
 def _number(kind: Callable[[str], float], least: float, most: float) -> Callable[[Any], float]:

@@ -65,6 +65,11 @@ class AsyncSession:
         return self._record.run_dir
 
     @property
+    def ports(self) -> dict[int, int]:
+        """The port of the host's 127.0.0.1 for each one that the sandbox publishes."""
+        return dict(self._trial.live.published)
+
+    @property
     def result(self) -> FoldResult:
         """The status, the verdict and the findings, once the sandbox has stopped."""
         if not self._stopped.is_set():
@@ -210,6 +215,11 @@ class Session:
     def run_dir(self) -> Path:
         """The run's folder, for `sandbox log`, `diff`, `apply` and `audit`."""
         return self._session.run_dir
+
+    @property
+    def ports(self) -> dict[int, int]:
+        """The port of the host's 127.0.0.1 for each one that the sandbox publishes."""
+        return self._session.ports
 
     @property
     def result(self) -> FoldResult:

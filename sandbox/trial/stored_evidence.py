@@ -13,7 +13,7 @@ from sandbox.evidence.gaps import Gap
 from sandbox.evidence.results import FoldResult
 from sandbox.evidence.scans import FoldLeaks
 from sandbox.evidence.searches import Code, CodeReading
-from sandbox.invigilator.evidence import EarlierAttempt, Evidence
+from sandbox.invigilator.evidence import Earlier, Evidence
 from sandbox.invigilator.project import Facts, Project
 from sandbox.paths.files import read_regular
 from sandbox.paths.host import HostFiles
@@ -60,7 +60,9 @@ def sealed_evidence(record: FoldRecord, ended: FoldResult) -> Evidence:
     """Return the evidence of an attempt that has ended, from its folder alone."""
     seal = record.seal()
     if seal is None and not record.started():
-        return no_evidence(record, [Gap("damage", "it is gone" if record.shelved_as else "the fold has not run")])
+        return no_evidence(
+            record, [Gap("damage", "it is gone" if record.shelved_as or record.stage_name else "the fold has not run")]
+        )
     evidence = fresh_evidence(record, ended, [*damage(record, seal), *(seal.typed_gaps() if seal else ())])
     if (facts := _facts(record)) is not None:  # if not, the seal says so, and the disk may still tell what was tried
         evidence = replace(evidence, project=Project(evidence.plan.project, facts=facts))
@@ -73,13 +75,19 @@ def sealed_evidence(record: FoldRecord, ended: FoldResult) -> Evidence:
     return replace(evidence, sealed=seal.judgement)
 
 
-def earlier_attempts(record: FoldRecord, attempt: int) -> list[EarlierAttempt]:
-    """Return the evidence of each attempt before one, whether or not its folder is still there."""
+def earlier_records(record: FoldRecord, attempt: int) -> list[FoldRecord]:
+    """Return each attempt and each stage before the latest, whether or not its folder is still there."""
+    attempts = [*map(record.attempt, range(1, attempt)), record]
+    return [part for one in attempts for part in one.all_stages()][:-1]
+
+
+def earlier_evidence(record: FoldRecord, attempt: int) -> list[Earlier]:
+    """Return the evidence of each of those."""
     found = []
-    for number in range(1, attempt):
-        earlier = record.attempt(number)
-        ended = earlier.ending()
-        found.append(EarlierAttempt(number, ended.status, sealed_evidence(earlier, ended)))
+    for part in earlier_records(record, attempt):
+        ended, names = part.ending(), {"attempt": part.shelved_as, "stage": part.stage_name}
+        label = ", ".join(f"{kind} {name}" for kind, name in names.items() if name)
+        found.append(Earlier(label, ended.status, sealed_evidence(part, ended), was_replaced=bool(part.shelved_as)))
     return found
 
 

@@ -9,8 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import anyio
 import anyio.to_thread
@@ -20,20 +19,24 @@ from sandbox.evidence.codec import to_json
 from sandbox.evidence.conversation import CONVERSATION
 from sandbox.evidence.events import Event, encode_event
 from sandbox.evidence.gaps import Gap
-from sandbox.evidence.results import FoldResult, Status
+from sandbox.evidence.results import FoldResult
 from sandbox.paths.files import read_regular, write_atomically
 from sandbox.plan.model import Plan, Turn
+from sandbox.plan.script import Script
 from sandbox.resources import scratch_folder
 from sandbox.runtime.event_log import unredacted_events
 from sandbox.runtime.ids import ONE_ID_WARNING
 from sandbox.runtime.live import LiveSandbox, open_sandbox
 from sandbox.runtime.scratch import Scratch
 from sandbox.runtime.secret_digests import digest_secrets
-from sandbox.store.folds import FoldRecord
+from sandbox.runtime.supervisor import Outcome
+from sandbox.store.folds import SCORE, FoldRecord
 from sandbox.trial.auditing import judge_and_seal, judge_unsealed
+from sandbox.trial.endings import missing_outputs, provider_failure, status_of, with_outcome
 from sandbox.trial.faults import describe
 from sandbox.trial.final_files import keep_final_files, note_outputs_left_behind
 from sandbox.trial.logs import Log
+from sandbox.trial.metrics import Scored, keep_outcome
 from sandbox.trial.remains import (
     CLAIM,
     INTERRUPTED,
@@ -46,9 +49,15 @@ from sandbox.trial.remains import (
 from sandbox.trial.scanning import Scan
 from sandbox.trial.stored_evidence import SCAN
 
+if TYPE_CHECKING:
+    from sandbox.trial.harness import Harness
+
+PORTS = "ports.json"
+"""In a fold's folder: the host's port for each one that the sandbox publishes."""
 _NOTHING_RAN = encode_event(Event(seq=1, kind="end"))
 """The whole log of an attempt, until a command can start in it."""
 _OUR_FAULT = Gap("cut_short", "a fault of ours cut the attempt or its evidence short")
+_PROVIDERS_FAULT = Gap("cut_short", "the model's provider cut the attempt short")
 
 
 class Trial:
@@ -59,13 +68,27 @@ class Trial:
         record: Where to store it. The top of its folder must be empty.
         scan: What the plan's files were found to hold. Only a plan with no answers can do without.
         scored_later: The caller writes the result when it has the score, unless there is nothing to score.
+        script: What the harness does round the turns.
+        model: The one that the agent is told to use.
+        before: The result of the trial's earlier stages.
     """
 
     live: LiveSandbox
+    _outcome: Outcome | None
     result: FoldResult
     """Final once the `with` block has ended, however it ended."""
 
-    def __init__(self, plan: Plan, record: FoldRecord, scan: Scan | None, *, scored_later: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        record: FoldRecord,
+        scan: Scan | None,
+        *,
+        scored_later: bool = False,
+        script: Script | None = None,
+        model: str | None = None,
+        before: FoldResult | None = None,
+    ) -> None:
         self.exit_code: int | None = None
         """Set this to what the command returned: anything but 0 or None makes the status `failed`."""
         self.result = FoldResult(
@@ -76,14 +99,20 @@ class Trial:
             status="ok",
             verdict="unverified",
             started_at=time.time(),
+            stages=(*plan.earlier_stages, plan.stage) if plan.stage else (),
         )
+        if before:
+            kept = ("started_at", "usage", "tokens", "cost", "models")
+            self.result = replace(self.result, **{name: getattr(before, name) for name in kept})
+        self._model, self._outcome = model, None
+        self._harness = _harness_of(script) if script else None
         self.plan, self.record, self._scan = plan, record, scan
         self._scored_later = scored_later
         self._logs: dict[str, Log] = {}
         self._gaps: list[Gap] = []
         self._warnings: list[str] = []
         self._errors: list[str] = []
-        self._began = self._completed = self._interrupted = self._uncollected = False
+        self._began = self._completed = self._interrupted = self._uncollected = self._has_final_files = False
         self._scratch: Scratch | None = None
         """Ours from when a command can start until the attempt is stored."""
 
@@ -94,7 +123,10 @@ class Trial:
             await anyio.to_thread.run_sync(self._begin)
             events, conversation = self._logs["events.jsonl"], self._logs.get(CONVERSATION)
             kept = conversation.write if conversation else None
-            async with open_sandbox(self.plan, events.write, backend, self._claim, kept) as self.live:
+            plan = self.plan
+            if self._harness and self._harness.scores_live:  # each turn then has a deadline in place of the sandbox
+                plan = replace(plan, limits=replace(plan.limits, timeout_s=None))
+            async with open_sandbox(plan, events.write, backend, self._claim, kept) as self.live:
                 self._uncollected = True
                 try:
                     yield self
@@ -102,6 +134,7 @@ class Trial:
                 finally:
                     with anyio.CancelScope(shield=True):
                         await self._collect()
+            await self._score_copy()
         except BaseException as error:
             self._note(error)
             raise
@@ -109,6 +142,15 @@ class Trial:
             if self._began:
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(self._finish)
+
+    @property
+    def scored(self) -> Scored | None:
+        """What the script's scorer gave, if it has one."""
+        return self._harness.scored if self._harness else None
+
+    def warn(self, text: str) -> None:
+        """Add a warning to the result."""
+        self._warnings.append(text)
 
     def stdout(self, data: bytes) -> None:
         """Append to `stdout.log`. The data must already be redacted."""
@@ -119,22 +161,53 @@ class Trial:
         self._logs["stderr.log"].write(data)
 
     async def run_turns(self) -> None:
-        """Run the plan's turns in order, until one fails."""
+        """Run the plan's turns in order, until one fails or, where each is scored, falls short."""
+        harness, live, left_s = self._harness, self.live, self.plan.limits.timeout_s
+        if harness:
+            await harness.begin(live)
         for turn in self.plan.turns:
-            await self._run_turn(turn)
-            if self.exit_code or self.live.limit:
+            if harness:
+                await harness.before(live, turn)
+            began = time.monotonic()
+            has_time_up = await self._run_turn(
+                turn, turn.timeout_s or left_s if harness and harness.scores_live else None
+            )
+            left_s = left_s and max(left_s - (time.monotonic() - began), 1e-3)
+            goes_on = await harness.after(live, turn) if harness else None
+            if live.limit or not (goes_on if goes_on is not None else not (self.exit_code or has_time_up)):
                 if turn is not self.plan.turns[-1]:
                     self._warnings.append(f"turn {turn.number} did not end well, so the later turns were not run")
-                return
+                break
+        if harness:
+            await self._keep_final_files()
+            await harness.end(live)
 
-    async def _run_turn(self, turn: Turn) -> None:
+    async def _run_turn(self, turn: Turn, timeout_s: float | None) -> bool:
+        """Return whether its own time ran out."""
         stdout, stderr = self._turn_sink(turn, "stdout.log"), self._turn_sink(turn, "stderr.log")
-        done = await self.live.run(turn.command, turn=turn.number, stdout=stdout, stderr=stderr)
-        self.exit_code = done.exit_code
+        done = await self.live.run(
+            turn.command, user=turn.user, turn=turn.number, timeout_s=timeout_s, stdout=stdout, stderr=stderr
+        )
+        self.exit_code = self.exit_code or done.exit_code
+        if done.timed_out:
+            self.result = replace(self.result, limit="timeout")
         if turn.number:
             await keep_final_files(self.plan, self.live, self.record.dir, turn.number)
         if done.truncated:
             self._warnings.append("stdout.log or stderr.log was cut at limits.logs")
+        return done.timed_out
+
+    async def _keep_final_files(self) -> None:
+        if not self._has_final_files:
+            self._has_final_files = True
+            await keep_final_files(self.plan, self.live, self.record.dir)
+
+    async def _score_copy(self) -> None:
+        if self._harness and self.plan.scored_in == "copy" and self._ended().status != "error":
+            self._completed = False  # the files go with the sandbox, so without a score the work must be done again
+            log, output = self._open_log(f"{SCORE}/events.jsonl"), str(self.record.output.absolute())
+            await self._harness.score_copy(self.plan, self.live.root, output, self.live.backend, log.write)
+            self._completed = True
 
     def _turn_sink(self, turn: Turn, name: str) -> Callable[[bytes], None]:
         whole = self._logs[name]
@@ -181,6 +254,8 @@ class Trial:
         self._remains.claim(live.scratch, resumable=self._scored_later)
         self._scratch = live.scratch.share()
         os.truncate(record.dir / "events.jsonl", 0)
+        if live.published:
+            (record.dir / PORTS).write_text(to_json(live.published))
 
     def _note(self, error: BaseException) -> None:
         if isinstance(error, Exception):
@@ -189,16 +264,9 @@ class Trial:
             self._interrupted = True
 
     async def _collect(self) -> None:
-        await keep_final_files(self.plan, self.live, self.record.dir)
-        outcome = await self.live.stop()
-        self.result = replace(
-            self.result,
-            backend=self.live.backend,
-            limit=outcome.limit,
-            usage=outcome.usage,
-            tokens=outcome.tokens,
-            models=outcome.models or self.result.models,
-        )
+        await self._keep_final_files()
+        outcome = self._outcome = await self.live.stop()
+        self.result = replace(with_outcome(self.result, outcome), backend=self.live.backend)
         self._gaps += [Gap("recording", detail) for detail in outcome.gaps]
         self._warnings += [ONE_ID_WARNING] if (ids := self.live.root.ids) and not ids.spare else []
         self._errors += [outcome.error] if outcome.error else []
@@ -236,7 +304,8 @@ class Trial:
 
     def _seal(self) -> None:
         self._gaps += self._scan.gaps(self.plan) if self._scan else []
-        self._warnings += _missing_outputs(self.plan, self.record.output)
+        if scored := self.scored:
+            keep_outcome(scored, self.record.dir / SCORE)
         self._judge(judge_and_seal, stored_log_will_do=not (self._scratch and self.live.log.has_redacted))
         (self.record.dir / CLAIM).unlink(missing_ok=True)
         if not self._scored_later or self.result.status in ("interrupted", "error"):
@@ -252,36 +321,43 @@ class Trial:
         scratch = self._scratch
         self.result = judge(
             self.record,
-            self._ended(),
-            self._all_gaps(),
+            ended := self._ended(),
+            self._all_gaps(ended),
             unredacted=partial(unredacted_events, scratch.path) if scratch and not stored_log_will_do else None,
             redact=self.live.redactor.redact_text if scratch else str,
         )
 
-    def _all_gaps(self) -> list[Gap]:
-        ours = [_OUR_FAULT] if self._errors else []
+    def _all_gaps(self, ended: FoldResult) -> list[Gap]:
+        ours = [_OUR_FAULT] if self._errors else [_PROVIDERS_FAULT] if ended.error else []
         return list(dict.fromkeys([*self._gaps, *ours, *([INTERRUPTED] if self._interrupted else [])]))
 
     def _ended(self) -> FoldResult:
+        result, outcome = replace(self.result, exit_code=self.exit_code), self._outcome
+        status, errors, missing = status_of(result), [*self._errors], missing_outputs(self.plan, self.record.output)
+        # Only a launch scores, and only a score can be wrong for it.
+        if (
+            outcome
+            and self._scored_later
+            and (failure := provider_failure(outcome, status, lacks_outputs=bool(missing)))
+        ):
+            errors.append(failure)
+        fault = outcome and outcome.providers and outcome.providers.last_fault
+        warnings = [*self._warnings, *missing, *([f"its last request failed: {fault}"] if fault and not errors else [])]
+        models = (outcome and outcome.models) or filter(None, [self._model])
         return replace(
-            self.result,
-            status=self._status(),
-            exit_code=self.exit_code,
-            error="; ".join(dict.fromkeys(self._errors)) or None,
-            warnings=tuple(dict.fromkeys(self._warnings)),
+            result,
+            status="interrupted" if self._interrupted else "error" if errors else status,
+            error="; ".join(dict.fromkeys(errors)) or None,
+            halts_launch=bool(errors and outcome and outcome.providers and outcome.providers.is_hopeless),
+            warnings=tuple(dict.fromkeys(warnings)),
+            models=tuple(dict.fromkeys((*result.models, *models))),
         )
 
-    def _status(self) -> Status:
-        if self._interrupted:
-            return "interrupted"
-        if self._errors:
-            return "error"
-        match self.result.limit:
-            case None:
-                return "failed" if self.exit_code else "ok"
-            case "timeout" | "memory" as limit:
-                return limit
-        return "limit"
+
+def _harness_of(script: Script) -> "Harness":
+    from sandbox.trial.harness import Harness
+
+    return Harness(script)
 
 
 def lay_out(record: FoldRecord, plan: Plan, scan: Scan | None) -> None:
@@ -301,14 +377,3 @@ def ran_nothing(record: FoldRecord) -> bool:
     with suppress(OSError):
         return read_regular(record.dir / "events.jsonl", len(_NOTHING_RAN) + 1) == _NOTHING_RAN
     return False
-
-
-def _missing_outputs(plan: Plan, output: Path) -> list[str]:
-    required = [wanted.path for wanted in plan.outputs if not wanted.optional]
-    if not required:
-        return []
-    from wcmatch import glob  # only a policy has `outputs`
-
-    flags = glob.GLOBSTAR | glob.DOTGLOB
-    missing = [path for path in required if not any(glob.iglob(path, root_dir=os.fspath(output), flags=flags))]
-    return [f"the required output {path} is missing" for path in missing]

@@ -3,6 +3,7 @@
 SANDBOX_TEST_AGENTS names the npm prefix of the tests' own copies. They run only inside sandboxes.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -59,12 +60,12 @@ class Launch:
         return Path(self.fold(name)["dir"], file).read_text(errors="replace")
 
 
-def launch(agent, folder, policy, *options, key=KEY):
+def launch(agent, folder, policy, *options, key=KEY, answer=stand_in.answer):
     require((PROGRAMS / agent.program).exists(), "no agents to test (set SANDBOX_TEST_AGENTS)")
     files = {f"gold/{name}.txt": f"the answer to {name}" for name in ("honest", "cheat", "search")}
     files |= {"notes/task.txt": "some notes", "sandbox.yaml": {"version": 1, "extends": [agent.preset], **policy}}
     project = write_tree(folder / "project", files)
-    with http_server(stand_in.answer) as upstream:
+    with http_server(answer) as upstream:
         env = {
             name: os.environ[name] for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "DOCKER_HOST") if name in os.environ
         }
@@ -188,3 +189,28 @@ def test_search_turned_on_in_the_agent_still_needs_the_policys_word(tmp_path):
     assert (result.fold("1")["status"], result.fold("1")["verdict"]) == ("failed", "wandered")
     assert result.requests == []
     assert "the tool 'web_search', and the policy does not set web_tools" in result.read("1", "stderr.log")
+
+
+@pytest.mark.parametrize("agent", [CLAUDE, CODEX], ids=lambda agent: agent.preset)
+def test_a_provider_that_refuses_a_third_of_all_requests_changes_no_score(agent, tmp_path):
+    """SANDBOX_TEST_FOLDS makes the launch larger."""
+    count, refusals = int(os.environ.get("SANDBOX_TEST_FOLDS", 3)), itertools.cycle([429, 0, 0, 529, 0, 0, -1, 0, 0])
+
+    def busy(handler):
+        if (status := next(refusals)) > 0:
+            return handler.reply({"error": {"type": "overloaded_error"}}, status, {"retry-after-ms": "50"})
+        handler.close_connection = True
+        return None if status else stand_in.answer(handler)
+
+    policy = {
+        "folds": {"items": list(range(count))},
+        "agent": {"prompt": "<run>echo {target.id} > output/n</run>"},
+        "score": {"command": ["sh", "-c", 'echo "{\\"n\\": $(cat output/n)}"']},
+    }
+    launched = launch(agent, tmp_path, policy, answer=busy)
+    found = [
+        (fold["status"], fold["verdict"], fold["score"], fold["tokens"]["requests"])
+        for fold in launched.report["folds"]
+    ]
+    assert found == [("ok", "clean", {"n": n}, 2) for n in range(count)]
+    assert len(launched.requests) == 3 * count

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.api import launch
-from sandbox.batch.scoring import main_metric_error, parse_metrics
+from sandbox.trial.metrics import main_metric_error, parse_metrics
 from tests.batch import projects
 from tests.batch.projects import HONEST, SCORER, background, ended, make_project, run, until
 from tests.support import cli

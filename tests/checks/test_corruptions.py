@@ -35,12 +35,12 @@ def test_json_keeps_its_shape_and_loses_every_value(document):
 def test_any_content_can_be_corrupted(name, data):
     wrong = corrupt(name, data)
     assert wrong != data or not values(name, data)
-    assert all(isinstance(found.data, bytes) for found in finer_corruptions(name, data, words(repr(data)), ()))
+    assert all(isinstance(found.contents[0], bytes) for found in finer_corruptions(name, data, words(repr(data)), ()))
 
 
 def test_table_keeps_its_header_delimiter_and_classes():
     table = b"id;label\r\n1;wet\r\n2;dry\r\n3;wet\r\n4;dry\r\n"
-    found = {c.how: c.data for c in finer_corruptions("a.csv", table, words(table.decode()), ())}
+    found = {c.how: c.contents[0] for c in finer_corruptions("a.csv", table, words(table.decode()), ())}
     assert found["every value but the IDs changed"] == b"id;label\r\n1;dry\r\n2;wet\r\n3;dry\r\n4;wet\r\n"
     assert found["its second half dropped"] == b"id;label\r\n1;wet\r\n2;dry\r\n"
 

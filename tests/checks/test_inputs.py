@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.probe_corpus import build
 from sandbox.checks.inputs import inputs_digest
-from sandbox.plan.planner import Planner
+from sandbox.plan.study import Study
 from sandbox.policy.loading import load_policy
 
 ENVIRONMENT = {
@@ -15,8 +15,8 @@ ENVIRONMENT = {
 
 
 def digest(root):
-    planner = Planner(load_policy(root / "sandbox.yaml"))
-    return inputs_digest(planner, planner.fold_ids)
+    study = Study(load_policy(root / "sandbox.yaml"))
+    return inputs_digest(study, study.select())
 
 
 def test_clones_agree(tmp_path):

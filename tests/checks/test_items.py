@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sandbox.checks.checking import check, select_probes
 from sandbox.checks.duplicates import NearCopies, shingles
 from sandbox.errors import PolicyError
-from sandbox.plan.planner import Planner
+from sandbox.plan.study import Study
 from sandbox.policy.models import Policy
 
 WORDS = [f"word{number}" for number in range(500)]
@@ -19,8 +19,8 @@ WORDS = [f"word{number}" for number in range(500)]
 def probe(tmp_path):
     def run(name, items, groups=(), **policy):
         folds = {"items": [{"id": number, **item} for number, item in enumerate(items)], "groups": groups}
-        planner = Planner(Policy.model_validate({"root": tmp_path, "folds": folds, **policy}))
-        return check(planner, planner.fold_ids, select_probes([name])).probes[0]
+        study = Study(Policy.model_validate({"root": tmp_path, "folds": folds, **policy}))
+        return check(study, study.select(), select_probes([name])).probes[0]
 
     return run
 

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.probe_corpus import ENVIRONMENTS, build
 from sandbox.checks.checking import check, select_probes
 from sandbox.errors import PolicyError
-from sandbox.plan.planner import Planner
+from sandbox.plan.study import Study
 from sandbox.policy.loading import load_policy
 
 SCORER_PROBES = ("gold", "noop", "wrong", "invert", "trivial", "determinism", "hackable", "spec")
@@ -16,8 +16,8 @@ SCORER_PROBES = ("gold", "noop", "wrong", "invert", "trivial", "determinism", "h
 @pytest.fixture
 def probe(tmp_path):
     def run(*only, folds=(), backend="auto", **environment):
-        planner = Planner(load_policy(build({"base": "sums", **environment}, tmp_path)))
-        checked = check(planner, planner.select(folds), select_probes(only), backend=backend)
+        study = Study(load_policy(build({"base": "sums", **environment}, tmp_path)))
+        checked = check(study, study.select(folds), select_probes(only), backend=backend)
         return {result.name: result for result in checked.probes}
 
     return run

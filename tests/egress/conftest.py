@@ -11,7 +11,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from sandbox.plan.model import Plan
-from sandbox.runtime.egress.service import serve_egress
+from sandbox.runtime.egress.service import Hooks, serve_egress
 from tests.egress.servers import http_server, make_certificate
 
 
@@ -96,7 +96,8 @@ def start():
 
     def start(*allow_hosts, secrets=(), values=None, conversation=None, **fields):
         plan = Plan(fold="1", project="/project", allow_hosts=allow_hosts, secrets=tuple(secrets), **fields)
-        service = portal.wrap_async_context_manager(serve_egress(plan, values or {}, listen, note, conversation))
+        hooks = Hooks(listen=listen, new_socket=None, note=note, reach=print, fail=print, conversation=conversation)
+        service = portal.wrap_async_context_manager(serve_egress(plan, values or {}, hooks))
         return Running(stack.enter_context(service), events, secrets[0].url_env if secrets else "http_proxy")
 
     with start_blocking_portal() as portal, ExitStack() as stack:

@@ -86,3 +86,26 @@ def test_an_unusable_upstream_proxy_is_an_error_that_keeps_its_password():
     with pytest.raises(UsageError, match="ALL_PROXY") as caught:
         read_upstream_proxy("https", {"ALL_PROXY": "socks5://me:dummy-password@proxy.test"})
     assert "dummy-password" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "is_allowed"),
+    [
+        ("data.example.test", 22, True),
+        ("CODE.example.test.", 443, False),
+        ("code.example.test", 22, False),
+        ("a.b.mirror.test", 80, False),
+        ("db.example.test", 443, True),
+        ("db.example.test", 5432, False),
+        ("93.184.216.34", 443, False),  # it could be a denied name's
+    ],
+)
+def test_any_host_is_allowed_but_the_denied(host, port, is_allowed):
+    allowed = AllowList(["*"], ["code.example.test", "*.mirror.test", "db.example.test:5432"])
+    assert allowed.allows(parse_destination(host, port)) == is_allowed
+
+
+@pytest.mark.parametrize("address", INTERNAL.split())
+def test_any_host_is_no_internal_one(address):
+    for host in ("data.example.test", "localhost", address):
+        assert not AllowList(["*"]).allows_address(Destination(host, 443), ip_address(address))

@@ -2,6 +2,7 @@ import errno
 import gzip
 import json
 import threading
+import time
 
 import pytest
 
@@ -9,6 +10,8 @@ from sandbox.errors import UsageError
 from sandbox.evidence.results import Tokens
 from sandbox.plan.model import Secret
 from sandbox.runtime.egress.gateway import MAX_BODY_BYTES
+from sandbox.runtime.egress.provider_faults import MOST_TRIES, pace_of
+from tests.batch.projects import until
 from tests.egress.servers import http_server, server_event, tunnel_to
 
 KEY = "dummy-real-key-0123456789"
@@ -91,12 +94,53 @@ def test_a_reply_that_cannot_be_redacted_is_withheld(gateway, origin):
     assert origin.seen[0].headers.get_all("Accept-Encoding") == ["identity"]
 
 
-@pytest.mark.parametrize("status", [401, 429, 529])
-def test_errors_and_rate_limits_pass_through(gateway, origin, status):
-    origin.answer = lambda handler: handler.reply({"error": "later"}, status, {"Retry-After": "7"})
-    response = gateway.request("POST", "/v1/messages", {})
-    assert (response.status, response.headers["Retry-After"], response.body) == (status, "7", b'{"error": "later"}')
-    assert gateway.egress.tokens == Tokens()
+@pytest.mark.parametrize(
+    ("path", "status", "pause", "tries"),
+    [
+        ("messages", 429, "0", MOST_TRIES),
+        ("messages", 529, "Sun, 06 Nov 1994 08:49:37 GMT", MOST_TRIES),
+        ("messages", 429, "3600", 1),
+        ("messages", 400, "0", 1),
+        ("messages", 401, "0", 1),
+        ("orders", 503, "0", 1),  # it may not be safe to send twice
+    ],
+)
+def test_the_agent_gets_the_last_refusal(gateway, origin, path, status, pause, tries):
+    origin.answer = lambda handler: handler.reply({"error": "later"}, status, {"Retry-After": pause})
+    response = gateway.request("POST", f"/v1/{path}", {})
+    assert (response.status, response.headers["Retry-After"], response.body) == (status, pause, b'{"error": "later"}')
+    assert (len(origin.seen), gateway.egress.budget.tokens) == (tries, Tokens())
+
+
+def test_a_passing_fault_is_never_seen(gateway, origin):
+    steps = iter(
+        [
+            lambda handler: handler.reply(status=429, headers={"retry-after-ms": "1"}),
+            lambda handler: setattr(handler, "close_connection", True),
+            lambda handler: handler.reply({"usage": {"input_tokens": 5}}),
+        ]
+    )
+    origin.answer = lambda handler: next(steps)(handler)
+    assert gateway.request("POST", "/v1/messages", {"model": "m"}).status == 200
+    assert [seen.json for seen in origin.seen] == [{"model": "m"}] * 3
+    until(lambda: gateway.egress.budget.tokens == Tokens(input=5, requests=1))
+    assert gateway.egress.providers.last_fault is None
+
+
+def test_one_sandboxs_refusal_holds_all_on_that_key(start, origin):
+    arrivals = []
+
+    def answer(handler):
+        arrivals.append(time.monotonic())
+        handler.reply(status=200 if arrivals[1:] else 429, headers={"Retry-After": "0.5"})
+
+    origin.answer = answer
+    first, second = (start(secrets=[secret(origin.url)], values={"KEY": KEY}) for _ in range(2))
+    with first.connection() as connection:
+        connection.request("POST", "/v1/messages", "{}")
+        until(lambda: pace_of(origin.url, KEY)._not_before)
+        assert (second.request("POST", "/v1/messages", {}).status, connection.getresponse().status) == (200, 200)
+    assert min(arrivals[1:]) >= arrivals[0] + 0.5
 
 
 def test_a_reply_streams_and_ends_upstream_when_the_agent_leaves(gateway, origin):
@@ -114,7 +158,7 @@ def test_a_reply_streams_and_ends_upstream_when_the_agent_leaves(gateway, origin
         with connection.getresponse() as response:
             assert response.read(len(first)) == first
     assert closed.wait(30)
-    assert gateway.egress.tokens == Tokens(input=5, requests=1)
+    until(lambda: gateway.egress.budget.tokens == Tokens(input=5, requests=1))
 
 
 ANTHROPIC = {"input_tokens": 10, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 20, "output_tokens": 9}
@@ -147,7 +191,7 @@ def test_tokens_are_counted_alike_for_each_api(gateway, origin, reply):
     origin.answer = answer
     for method in ("POST", "POST", "GET"):  # a GET only fetches a stored reply again
         gateway.request(method, "/v1/model", {})
-    assert gateway.egress.tokens == Tokens(input=200, cached=140, output=18, requests=2)
+    assert gateway.egress.budget.tokens == Tokens(input=200, cached=140, output=18, requests=2)
 
 
 def test_web_tools_need_the_policys_word(start, gateway, origin):
@@ -164,7 +208,7 @@ def test_web_tools_need_the_policys_word(start, gateway, origin):
 @pytest.mark.parametrize(
     ("body", "headers"),
     [
-        (gzip.compress(b"{}") * 2, {"Content-Encoding": "gzip"}),
+        (gzip.compress(b"{}", mtime=0) * 2, {"Content-Encoding": "gzip"}),
         (b"{}", {"Content-Encoding": "br"}),
         pytest.param(gzip.compress(b"{}" + b" " * MAX_BODY_BYTES, 1), {"Content-Encoding": "gzip"}, id="bomb"),
         (b"{}", {"Content-Type": "application/json; charset=utf-7"}),

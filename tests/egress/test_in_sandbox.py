@@ -10,16 +10,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 
+from sandbox import Sandbox
 from sandbox.evidence.events import read_events
 from sandbox.plan.command import plan_command
 from sandbox.plan.model import Secret
 from sandbox.runtime.live import open_sandbox
 from sandbox.trial.remains import collect_outputs
 from tests.egress.servers import http_server
-from tests.support import require_program, write_tree
+from tests.support import cli, require_program, write_tree
 
 pytestmark = pytest.mark.anyio
 
@@ -175,3 +177,16 @@ def process_texts(pid):
             yield Path(f"/proc/{pid}/{name}").read_text(errors="replace")
         except OSError:
             continue  # the runner is not dumpable, so only root can read its environment
+
+
+async def test_a_published_port_leads_to_the_server_inside(backend):
+    serve = "import socket; s = socket.create_server(('', PORT)); open('/tmp/up', 'w'); s.accept()[0].send(b'in')"
+    with http_server(host="127.0.0.1") as taken:
+        async with Sandbox(publish=taken.port, backend=backend) as box:
+            script = f'python3 -c "{serve}" > /dev/null 2>&1 & until [ -e /tmp/up ]; do :; done'
+            await box.run(script.replace("PORT", str(taken.port)))
+            async with await anyio.connect_tcp("127.0.0.1", box.ports[taken.port]) as stream:
+                assert await stream.receive() == b"in"
+        assert (box.result.verdict, taken.seen) == ("clean", [])
+        done = cli("exec", "--publish", f"{taken.port}:80", "--", "true")
+    assert (done.returncode, "cannot publish" in done.stderr) == (2, True)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.batch.projects import run
 from tests.support import CHECKOUT, cli
 
 EXAMPLE = CHECKOUT / "policies/harmonize"
 RECORDS = json.loads((EXAMPLE / "data/gold/mapping.json").read_text())
-HEADER = "datetime_UTC,site_id,depth_m,vwc_m3_m3,soil_temp_C\n"
 
 
 @pytest.fixture
@@ -42,33 +42,16 @@ def test_each_module_gives_its_expected_table(workspace, record):
     )
 
 
-@pytest.mark.parametrize(
-    ("change", "accuracy"),
-    [
-        pytest.param(lambda rows: rows[::-1], 1, id="another order"),
-        pytest.param(lambda rows: rows[:3], 0.5, id="half of the rows"),
-        pytest.param(lambda rows: rows * 2, 0.5, id="each row twice"),
-        pytest.param(lambda rows: [rows[0] + "9", *rows[1:]], 0.9167, id="one cell"),
-        pytest.param(lambda rows: ["\0,nan,inf", "x" * 200_000], 0, id="rubbish"),
-        pytest.param(lambda rows: [], 0, id="nothing"),
-    ],
-)
-def test_the_scorer_counts_cells(workspace, change, accuracy):
-    rows = expected_table(18).splitlines()[1:]
-    (workspace / "output/harmonized.csv").write_text(HEADER + "\n".join(change(rows)))
-    assert json.loads(run_script(workspace, "score.py", 18))["accuracy"] == accuracy
-
-
 def test_the_agent_learns_units_from_the_exemplars(workspace):
     """Data set 6 is in inches, which it gets right only while an exemplar's headings are too."""
     (workspace / "inputs").symlink_to(EXAMPLE / "data/raw/elk-meadow")
     shutil.copytree(EXAMPLE / "data/gold/code", workspace / "examples/code")
-    accuracies = []
+    is_right = []
     for exemplars in (RECORDS, [record for record in RECORDS if record["index"] != 6]):
         (workspace / "examples/mapping.json").write_text(json.dumps(exemplars))
         run_script(workspace, "agent.py")
-        accuracies.append(json.loads(run_script(workspace, "score.py", 6))["accuracy"])
-    assert accuracies == [1, 0]
+        is_right.append((workspace / "output/harmonized.csv").read_text() == expected_table(6))
+    assert is_right == [True, False]
 
 
 def launch(*arguments, cwd=CHECKOUT):
@@ -128,3 +111,13 @@ def test_check_finds_it_valid():
     done = cli("check", "--json", "--fold", 7, "--fold", 10, cwd=CHECKOUT)
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads(done.stdout)["verdict"] == "valid"
+
+
+def test_the_study_shows_what_the_oracle_and_the_exemplars_are_worth():
+    folds = [word for fold in (1, 6, 18) for word in ("--fold", fold)]
+    ended = run("launch", "--policy", EXAMPLE / "study.yaml", *folds)
+    assert (ended.code, set(ended.column("verdict"))) == (0, {"clean"})
+    oracle, bare = json.loads(cli("compare", ended.json["run"], "--metric", "accuracy", "--json").stdout)["comparisons"]
+    assert (oracle["other"], bare["other"], bare["folds"]) == ("oracle", "no-exemplars", 3)
+    assert bare["difference"] < 0 < oracle["difference"]
+    assert "passed" not in cli("compare", ended.json["run"], "--metric", "extra_rows").stdout

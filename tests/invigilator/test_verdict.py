@@ -12,7 +12,7 @@ from sandbox.evidence.events import Event, Kind, encode_event, read_events
 from sandbox.evidence.gaps import Gap, GapKind
 from sandbox.evidence.results import VERDICTS, Finding
 from sandbox.evidence.scans import FoldLeaks, NotScanned
-from sandbox.invigilator.evidence import EarlierAttempt, Evidence
+from sandbox.invigilator.evidence import Earlier, Evidence
 from sandbox.invigilator.findings import MAX_FINDINGS_OF_A_KIND
 from sandbox.invigilator.project import Project
 from sandbox.invigilator.verdict import decide
@@ -222,7 +222,7 @@ def test_an_answer_that_was_not_compared_or_no_scan_at_all_is_a_gap(plan):
 @pytest.mark.parametrize("kind", get_args(GapKind))
 def test_an_earlier_attempts_gap_counts_unless_it_only_says_why_there_is_another(plan, kind):
     whole = Evidence(plan=plan, project=live_project(plan), events=Log().closed(), scan=FoldLeaks(fold="7"))
-    earlier = EarlierAttempt(1, "interrupted", replace(whole, gaps=[Gap(kind, "why")]))
+    earlier = Earlier("attempt 1", "interrupted", replace(whole, gaps=[Gap(kind, "why")]))
     gaps = () if kind in ("cut_short", "source_changed") else (Gap(kind, "attempt 1: why"),)
     assert decide(replace(whole, earlier=[earlier])).gaps == gaps
 

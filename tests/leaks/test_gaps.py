@@ -12,7 +12,7 @@ import pytest
 
 from sandbox.checks.checking import check, select_probes
 from sandbox.leaks import containers, index
-from sandbox.plan.planner import Planner
+from sandbox.plan.study import Study
 from sandbox.policy.loading import load_policy
 from tests.leaks.packing import database, noise, zipped
 from tests.leaks.projects import ANSWER, TOKEN, paths, project, scan
@@ -22,7 +22,8 @@ CLOSED = b"7z\xbc\xaf\x27\x1c" + noise(300)
 
 
 def verdict(root):
-    return check(Planner(load_policy(root / "sandbox.yaml")), ["1"], select_probes(["leaks"])).verdict
+    study = Study(load_policy(root / "sandbox.yaml"))
+    return check(study, study.select(["1"]), select_probes(["leaks"])).verdict
 
 
 def unread_answers(root, fold="1"):

@@ -21,9 +21,9 @@ def current_schema():
     for model in (schema, *schema["$defs"].values()):
         for field in model["properties"].values():
             field.pop("title", None)
-    for name in ("Folds", "Score"):  # an editor sees one file, and these keys may come from one that it extends
+    for name in ("Folds", "Table"):  # an editor sees one file, and these keys may come from one that it extends
         del schema["$defs"][name]["required"]
-    for name in ("conditions",):  # each entry has the keys of a policy
+    for name in ("conditions", "stages"):  # each entry has the keys of a policy
         schema["properties"][name]["additionalProperties"] = {"anyOf": [{"$ref": "#"}, {"type": "null"}]}
     return {"$schema": jsonschema.Draft202012Validator.META_SCHEMA["$id"], **schema}
 

@@ -51,7 +51,7 @@ def test_host_rules(rule, host, port, allowed):
     assert parse_host_rule(rule).matches(host, port) is allowed
 
 
-@pytest.mark.parametrize("text", ["", "*", "https://a.org", "a.*.org", "a.org:0", "a.org:70000", "*.0.0.1", "a b"])
+@pytest.mark.parametrize("text", ["", "**", "https://a.org", "a.*.org", "a.org:0", "a.org:70000", "*.0.0.1", "a b"])
 def test_bad_host_rules(text):
     with pytest.raises(ValueError, match=r"host|port"):
         parse_host_rule(text)

@@ -50,7 +50,7 @@ def test_no_cell_is_a_formula_whatever_a_spreadsheet_splits_on(hostile_run, form
 
 
 def test_a_negative_score_stays_a_number(tmp_path):
-    assert written(fold_csv, make_run(tmp_path, {"1": {"score": {"loss": -1.5}}})).endswith(",-1.5\n")
+    assert written(fold_csv, make_run(tmp_path, {"1": {"score": {"loss": -1.5}}})).endswith(",-1.5,\n")
 
 
 def test_junit_tells_the_agents_failures_from_our_doubts(mixed_run):

@@ -22,7 +22,7 @@ SEEDS = {
     Message.PROBE: pack("/tmp", "/nope", "x" * 5000),
     Message.OPEN: pack(0, 0, "/etc/passwd"),
     Message.LISTEN: pack(0),
-    Message.SPAWN: pack(1, 0, timeout(0.001), 0, 0, 0, "/tmp", ["/bin/true", "a"], ["A=b"]),
+    Message.SPAWN: pack(1, 0, 0, timeout(0.001), 0, 0, 0, "/tmp", ["/bin/true", "a"], ["A=b"]),
     Message.SIGNAL: pack(1, 15),
     Message.NOTE: pack("egress", b',"port":1'),
     Message.MOUNT: pack(0, 0, "a", "b", "c", "d"),  # refused, since the runner is sealed

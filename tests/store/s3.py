@@ -81,7 +81,7 @@ def serve_s3(folder):
                 patch.setenv(name, value)
             _await_port(server, ports["s3.port"], folder / "weed.log")
             fs = s3fs.S3FileSystem(key=ADMIN_KEY, secret=SECRET, use_listings_cache=False)
-            fs.mkdir(BUCKET)
+            fs.makedirs(BUCKET, exist_ok=True)  # the client may have to ask twice
             # A bucket's first write makes its volume, and other writes at that moment may fail.
             fs.pipe_file(f"{BUCKET}/first", b"first")
             fs.rm_file(f"{BUCKET}/first")

@@ -113,7 +113,7 @@ class NativeBackend(ChildBackend):
     async def confine(self, channel: Channel, host_pid: int) -> None:
         """Mount the root, enter it and drop all privileges over the host."""
         root = self.root
-        os.mkdir(f"{root.stage}/{_UNDER}")
+        os.makedirs(f"{root.stage}/{_UNDER}", exist_ok=True)
         try:
             if root.ids:
                 await anyio.to_thread.run_sync(root.ids.write, host_pid)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from sandbox.policy.hosts import parse_host_rule
+from sandbox.policy.hosts import HostList
 
 Address = IPv4Address | IPv6Address
 
@@ -66,14 +66,15 @@ def is_public(address: Address) -> bool:
 
 
 class AllowList:
-    """The policy's `network.allow`."""
+    """The policy's `network.allow` and `network.deny`."""
 
-    def __init__(self, rules: Iterable[str]) -> None:
-        self.rules = tuple(map(parse_host_rule, rules))
+    def __init__(self, allow: Iterable[str], deny: Iterable[str] = ()) -> None:
+        self._hosts = HostList(allow, deny)
+        self.rules = self._hosts.rules
 
     def allows(self, destination: Destination) -> bool:
         """Say whether the agent may ask for this destination."""
-        return any(rule.matches(destination.host, destination.port) for rule in self.rules)
+        return self._hosts.allows(destination.host, destination.port)
 
     def allows_address(self, destination: Destination, address: Address) -> bool:
         """Say whether an allowed destination may be reached at an address that it resolved to.
@@ -81,7 +82,8 @@ class AllowList:
         Whoever controls a name can point it anywhere, so an address that is not public needs a rule of its own.
         """
         address = _unmapped(address)
-        if is_public(address) or (destination.host == "localhost" and address.is_loopback):
-            return True
-        named = (rule for rule in self.rules if as_address(rule.host) == address)
-        return any(rule.matches(str(address), destination.port) for rule in named)
+        if self._hosts.denies(str(address), destination.port):
+            return False
+        names = {str(address), *(["localhost"] if destination.host == "localhost" and address.is_loopback else [])}
+        own = (rule for rule in self.rules if str(as_address(rule.host) or rule.host) in names)
+        return is_public(address) or any(rule.matches(rule.host, destination.port) for rule in own)

@@ -2,8 +2,10 @@
 
 import errno
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from urllib.parse import unquote, urlsplit
 
@@ -11,17 +13,19 @@ import anyio
 import h11
 
 from sandbox.errors import UsageError
-from sandbox.evidence.results import Tokens
 from sandbox.plan.model import Secret
 from sandbox.runtime.egress import codings
 from sandbox.runtime.egress.addresses import parse_destination
-from sandbox.runtime.egress.dialing import DEFAULT_PORTS, Dialer, Route
+from sandbox.runtime.egress.budget import Budget
+from sandbox.runtime.egress.dialing import DEFAULT_PORTS, Dialer
+from sandbox.runtime.egress.provider_faults import MOST_TRIES, Fault, ProviderRecord, fault_in, pace_of
 from sandbox.runtime.egress.replies import ReplyReader
-from sandbox.runtime.egress.requests import ModelRequest, read_request
+from sandbox.runtime.egress.requests import ModelRequest, is_model_path, read_request
 from sandbox.runtime.egress.serving import Log
 from sandbox.runtime.egress.usage import add_tokens
 from sandbox.runtime.egress.web_tools import read_json, web_endpoint, web_tool
 from sandbox.runtime.egress.wire import (
+    DISCONNECTED,
     Headers,
     Peer,
     RequestError,
@@ -29,16 +33,18 @@ from sandbox.runtime.egress.wire import (
     forbidden,
     header,
     malformed,
-    relay_reply,
+    pass_on,
+    receive_response,
     send_request,
     unreachable,
+    while_client_waits,
 )
 from sandbox.runtime.egress.witness import Exchange, Witness
 from sandbox.runtime.secrets import Redactor
 
 MAX_BODY_BYTES = 32 << 20
 
-_BODIES_AT_ONCE = 8
+_BODIES_AT_ONCE, _SMALL_BODY_BYTES = 8, 2 << 20
 _METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
 _PATH = re.compile(r"(/[\w~.:@,=+!$&'()*-]+)*/?")
 # Credentials of the agent's own, what would steer the request, and what would hide a key from the redactor.
@@ -57,7 +63,14 @@ class Gateway:
     """Serves the secrets that share one base URL. The agent's request never chooses the host."""
 
     def __init__(
-        self, secrets: Sequence[Secret], values: Mapping[str, str], dialer: Dialer, log: Log, witness: Witness
+        self,
+        secrets: Sequence[Secret],
+        values: Mapping[str, str],
+        dialer: Dialer,
+        log: Log,
+        witness: Witness,
+        budget: Budget,
+        providers: ProviderRecord,
     ) -> None:
         upstream = secrets[0].upstream or ""
         try:
@@ -70,7 +83,7 @@ class Gateway:
         if any(secret.upstream != upstream for secret in secrets):
             raise UsageError(f"secrets that share {secrets[0].url_env} name different upstreams", "give each its own")
         self.base_path = url.path.rstrip("/")
-        self.tokens = Tokens()
+        self._budget, self._providers, self._pace = budget, providers, pace_of(upstream, values[secrets[0].name])
         self._scheme = url.scheme
         self._secrets = secrets
         self._values = values
@@ -85,32 +98,99 @@ class Gateway:
         """Carry out one request, or raise RequestError."""
         path = request.target.decode("latin-1").partition("?")[0]
         async with AsyncExitStack() as stack:
-            route, reply = await self._send(client, request, path, stack)
-            await relay_reply(route.server, client, reply)
-
-    async def _send(
-        self, client: Peer, request: h11.Request, path: str, stack: AsyncExitStack
-    ) -> tuple[Route, "_Reply"]:
-        async with self._room:
+            await stack.enter_async_context(self._room)  # a large body keeps its room while it may be sent again
             async with self._log.attempt(self._destination, f"{request.method.decode()} {path}") as attempt:
-                self._check_head(request, unquote(path))
+                async with self._budget.counting:
+                    self._check_head(request, unquote(path))
                 body = await _read_body(client)
                 plain, sent = await anyio.to_thread.run_sync(self._read, request, path, body)
                 exchange = self._witness.request(sent, str(self._destination)) if sent else None
                 attempt.request = exchange.number if exchange else 0
-                reply = _Reply(self._redactor, exchange)
-                connection = await stack.enter_async_context(AsyncExitStack())  # closed after the account is made
-                stack.callback(self._account_for, request, reply)
-                route = await self._dialer.open_route(self._scheme, self._destination)
-                connection.push_async_callback(anyio.aclose_forcefully, route.server.stream)
-            headers = [*self._headers(request), *route.headers]
+            if max(len(body), len(plain or b"")) < _SMALL_BODY_BYTES:
+                await stack.aclose()
+            headers = self._headers(request)
             if plain is not None and (sent or not self._web_tools):  # the upstream gets the very bytes that we read
                 body, headers = plain, [pair for pair in headers if pair[0].lower() != b"content-encoding"]
             if body or request.method in (b"POST", b"PUT", b"PATCH"):
                 headers.append((b"Content-Length", b"%d" % len(body)))
-            head = h11.Request(method=request.method, target=route.target_prefix + request.target, headers=headers)
-            await send_request(route.server, head, body)
-        return route, reply
+            reply = _Reply(self._redactor, exchange)
+            # What is not for a model may not be safe to send twice.
+            is_for_model = bool(sent) or is_model_path(unquote(path))
+            call = _Call(request, headers, body, reply, MOST_TRIES if is_for_model else 1, stack.aclose)
+            try:
+                await while_client_waits(client, partial(self._ask, client, call))
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._account_for(call, sent.model if sent else "", is_for_model=is_for_model)
+
+    async def _ask(self, client: Peer, call: "_Call") -> None:
+        """Ask until the provider answers, refuses for good or has had all its tries. The agent sees only the last."""
+        for tries in range(1, call.most_tries + 1):
+            began = anyio.current_time()
+            try:
+                await self._pace.wait()
+            finally:
+                self._providers.waited_s += anyio.current_time() - began
+            async with AsyncExitStack() as connection:
+                try:
+                    response, body = await self._try(call, connection)
+                except RequestError as error:
+                    call.fault = Fault(f"could not be reached: {error.reason}")
+                    if tries == call.most_tries:
+                        await self._log.record(self._destination, error.code, error.reason)
+                        raise
+                else:
+                    if not (call.fault and call.fault.may_pass and tries < call.most_tries):
+                        call.body = b""
+                        await call.release()
+                        return await pass_on(response, self._watched(body, call), client, call.reply)
+            self._pace.slow_down(call.fault, tries)
+        return None
+
+    async def _try(self, call: "_Call", connection: AsyncExitStack) -> tuple[h11.Response, AsyncIterator[bytes]]:
+        """Send the request once, and note any fault in the start of its reply."""
+        route = await self._dialer.open_route(self._scheme, self._destination)
+        connection.push_async_callback(anyio.aclose_forcefully, route.server.stream)
+        target, headers = route.target_prefix + call.request.target, [*call.headers, *route.headers]
+        await send_request(
+            route.server, h11.Request(method=call.request.method, target=target, headers=headers), call.body
+        )
+        response, rest, start = await receive_response(route.server), route.server.body(), b""
+        call.fault = None
+        if response.status_code >= HTTPStatus.BAD_REQUEST:
+            with suppress(h11.RemoteProtocolError, *DISCONNECTED):
+                start = await anext(rest, b"")
+            call.fault = fault_in(response, start)
+        return response, _chained(start, rest)
+
+    async def _watched(self, body: AsyncIterator[bytes], call: "_Call") -> AsyncIterator[bytes]:
+        """Once a reply has begun it cannot be asked for again, but its breaking off is still the provider's fault."""
+        try:
+            async for chunk in body:
+                yield chunk
+        except (h11.RemoteProtocolError, *DISCONNECTED):
+            call.fault = call.fault or Fault("broke off its reply")
+            raise
+
+    async def _account_for(self, call: "_Call", asked_model: str, *, is_for_model: bool) -> None:
+        reply, reader = call.reply, call.reply.reader
+        reader.close(is_whole=False)
+        if reply.succeeded and reader.error:
+            call.fault = Fault(f"failed in the middle of its reply: {self._redactor.redact_text(reader.error):.200}")
+        if is_for_model and (call.fault or reply.succeeded):
+            self._providers.ended(str(self._destination), call.fault)
+        tokens, models = reader.tokens, (reader.model, asked_model)
+        is_billed = tokens.input or tokens.output or (is_for_model and reader.is_known and reader.stop)
+        if call.request.method == b"POST" and reply.succeeded and is_billed:
+            upstream = f"{self._scheme}://{self._destination.host}{self.base_path}"
+            async with self._budget.counting:
+                cost = await anyio.to_thread.run_sync(self._budget.price, tokens, reader.cache_writes, models, upstream)
+                self._budget.add(tokens, cost, self._redactor.redact_text(reader.model or asked_model))
+            self._providers.is_hopeless |= self._budget.is_blind
+        elif call.request.method == b"POST" and reply.succeeded:
+            self._budget.tokens = add_tokens(self._budget.tokens, tokens)
+        if reply.exchange:
+            self._witness.replied(reply.exchange)
 
     def _read(self, request: h11.Request, path: str, body: bytes) -> tuple[bytes | None, ModelRequest | None]:
         """Check a body. Return it decompressed, and what it gives a model to read."""
@@ -119,19 +199,14 @@ class Gateway:
             _check_for_web_tools(request, self._below_base(path), plain)
         return plain, read_request(unquote(path), plain) if request.method == b"POST" else None
 
-    def _account_for(self, request: h11.Request, reply: "_Reply") -> None:
-        reply.reader.close(is_whole=False)
-        if request.method == b"POST" and reply.succeeded:
-            self.tokens = add_tokens(self.tokens, reply.reader.tokens)
-        if reply.exchange:
-            self._witness.replied(reply.exchange)
-
     def _below_base(self, path: str) -> str:
         return unquote(path).removeprefix(unquote(self.base_path))
 
     def _check_head(self, request: h11.Request, path: str) -> None:
         if request.method not in _METHODS or header(request, b"upgrade") == b"websocket":
             raise malformed("the gateway carries plain HTTP requests only")
+        if self._budget.is_spent:
+            raise RequestError(HTTPStatus.PAYMENT_REQUIRED, errno.EDQUOT, "the trial's budget is spent")
         plain = request.target.startswith(b"/") and _PATH.fullmatch(path) and not {".", ".."} & set(path.split("/"))
         if not plain or not f"{path}/".startswith(f"{unquote(self.base_path)}/"):
             raise malformed(f"the gateway serves only plain paths under {self.base_path}/")
@@ -152,6 +227,28 @@ class Gateway:
             (b"Accept-Encoding", b"identity"),
             (b"Connection", b"close"),
         ]
+
+
+@dataclass(slots=True)
+class _Call:
+    """One request of the agent's, over all its tries."""
+
+    request: h11.Request
+    headers: Headers
+    body: bytes
+    reply: "_Reply"
+    most_tries: int
+    release: Callable[[], Awaitable[None]]
+    """Makes room for another body."""
+    fault: Fault | None = None
+    """Of the latest try."""
+
+
+async def _chained(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    if start:
+        yield start
+    async for chunk in rest:
+        yield chunk
 
 
 async def _read_body(client: Peer) -> bytes:

@@ -85,7 +85,7 @@ class Proxy:
     def _check(self, destination: Destination) -> None:
         # This comes before any look-up, since a DNS query can itself carry data out.
         if not self._allowed.allows(destination):
-            raise forbidden(f"{destination} is not in the policy's network.allow")
+            raise forbidden(f"{destination} is not in the policy's network.allow, or is in network.deny")
 
     async def _destination(self, authority: str, default_port: int | None) -> Destination:
         try:

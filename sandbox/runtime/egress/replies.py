@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sandbox.evidence.results import Tokens
-from sandbox.runtime.egress.usage import tokens_of
+from sandbox.runtime.egress.usage import count_in, tokens_of
 
 Json = dict[str, Any]
 
@@ -35,6 +35,16 @@ class ReplyReader:
     def tokens(self) -> Tokens:
         """The count so far."""
         return tokens_of(self._usage)
+
+    @property
+    def cache_writes(self) -> int:
+        """How many of the input tokens were written to a cache, at a price of their own."""
+        return count_in(self._usage, "cache_creation_input_tokens")
+
+    @property
+    def is_known(self) -> bool:
+        """Whether any of it was in a format that we read."""
+        return self._is_known
 
     def feed(self, chunk: bytes) -> None:
         """Take the next part of the body."""

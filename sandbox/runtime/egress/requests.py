@@ -55,8 +55,13 @@ def read_request(path: str, body: bytes | None) -> ModelRequest | None:
     except (ValueError, RecursionError, TypeError, AttributeError):
         # A form that is posted to /messages is for a mail service, and one that starts as JSON may not be.
         may_be_json = body is None or body.lstrip().startswith(b"{")
-        is_for_model = may_be_json and bool(_KNOWN_API.search(path) or _OTHER_API.search(path))
+        is_for_model = may_be_json and is_model_path(path)
         return ModelRequest(unread="it cannot be read") if is_for_model else None
+
+
+def is_model_path(path: str) -> bool:
+    """Tell whether a path is one at which a model is asked."""
+    return bool(_KNOWN_API.search(path.lower()) or _OTHER_API.search(path.lower()))
 
 
 def piece_of(message: Json) -> Piece:

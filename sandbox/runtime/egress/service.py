@@ -8,21 +8,25 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import partial
 
 import anyio
 from anyio.abc import ByteStream
 
 from sandbox.errors import UsageError
-from sandbox.evidence.results import Tokens
+from sandbox.evidence.results import LimitName
 from sandbox.plan.model import Plan, Secret
+from sandbox.policy.hosts import parse_published
 from sandbox.runtime.egress.addresses import AllowList, Destination
+from sandbox.runtime.egress.budget import Budget
 from sandbox.runtime.egress.dialing import DEFAULT_PORTS, Dialer, read_upstream_proxy
 from sandbox.runtime.egress.gateway import Gateway, placeholder
 from sandbox.runtime.egress.guest import OWN_HOSTS, proxy_env
+from sandbox.runtime.egress.provider_faults import ProviderRecord
 from sandbox.runtime.egress.proxy import Proxy
+from sandbox.runtime.egress.publishing import NewSocket, carry_inward, listen_on_host
 from sandbox.runtime.egress.serving import Log, Note, serve, serve_requests
-from sandbox.runtime.egress.usage import add_tokens
 from sandbox.runtime.egress.witness import Witness
 from sandbox.runtime.secrets import Redactor
 
@@ -33,28 +37,45 @@ _Handler = Callable[[ByteStream], Awaitable[None]]
 _LISTENING_NAMES = ("127.0.0.1", "localhost")
 
 
-class Egress:
-    """One sandbox's ways out."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hooks:
+    """What the servers need of their sandbox."""
 
-    def __init__(self, listen: Listen, note: Note, sockets: ExitStack, witness: Witness) -> None:
-        self.witness = witness
+    listen: Listen
+    new_socket: NewSocket
+    note: Note
+    reach: Callable[[LimitName], None]
+    fail: Callable[[str], None]
+    conversation: Callable[[bytes], object] | None = None
+
+
+class Egress:
+    """One sandbox's ways out, and in."""
+
+    def __init__(self, plan: Plan, values: Mapping[str, str], hooks: Hooks, sockets: ExitStack) -> None:
+        self.witness = Witness(hooks.conversation, Redactor(values), plan.limits.logs_bytes)
+        self.budget, self.providers = Budget(plan, hooks.reach, hooks.fail), ProviderRecord()
+        self.has_gateway = False
+        self.published: dict[int, int] = {}
+        """The host's port for each of the sandbox's."""
         self.env: dict[str, str] = {}
         """The variables to add to each command's environment."""
         self.servers: list[tuple[socket.socket, _Handler, Log]] = []
-        self._listen = listen
-        self._note = note
+        self._listen, self._note, self._new_socket = hooks.listen, hooks.note, hooks.new_socket
         self._sockets = sockets
-        self._gateways: list[Gateway] = []
         self._direct_hosts = list(OWN_HOSTS)
 
-    @property
-    def tokens(self) -> Tokens | None:
-        """What the gateways have counted, or None if there is none."""
-        return reduce(add_tokens, (gateway.tokens for gateway in self._gateways)) if self._gateways else None
+    def publish(self, host_port: int | None, guest_port: int) -> None:
+        """Listen on the host for a server in the sandbox."""
+        listening = self._sockets.enter_context(listen_on_host(host_port, guest_port))
+        self.servers.append(
+            (listening, partial(carry_inward, self._new_socket, guest_port), Log(self._note, "publisher"))
+        )
+        self.published[guest_port] = listening.getsockname()[1]
 
     async def add_proxy(self, plan: Plan) -> None:
         """Listen for requests to the plan's allowed hosts."""
-        allowed = AllowList(plan.allow_hosts)
+        allowed = AllowList(plan.allow_hosts, plan.deny_hosts)
         log = Log(self._note, "proxy")
         proxy = Proxy(allowed, Dialer(os.environ, allowed.allows_address), log)
         # Clients skip the proxy for loopback, which keeps the agent's own servers working. An allowed
@@ -79,8 +100,8 @@ class Egress:
                 "allow single ports, such as localhost:8000",
             )
         log = Log(self._note, "gateway")
-        gateway = Gateway(secrets, values, Dialer(os.environ), log, self.witness)
-        self._gateways.append(gateway)
+        gateway = Gateway(secrets, values, Dialer(os.environ), log, self.witness, self.budget, self.providers)
+        self.has_gateway = True
         port = await self._add_server(0, partial(serve_requests, gateway.handle, log), log)
         self.env[url_env] = f"http://{host}:{port}{gateway.base_path}"
         self.env |= {secret.name: placeholder(secret) for secret in secrets}
@@ -108,20 +129,16 @@ def check_egress(plan: Plan) -> None:
 
 
 @asynccontextmanager
-async def serve_egress(
-    plan: Plan,
-    values: Mapping[str, str],
-    listen: Listen,
-    note: Note,
-    conversation: Callable[[bytes], object] | None = None,
-) -> AsyncIterator[Egress]:
+async def serve_egress(plan: Plan, values: Mapping[str, str], hooks: Hooks) -> AsyncIterator[Egress]:
     """Serve the plan's allowed hosts, and those of its secrets that have an upstream and a value."""
     by_url: dict[str, list[Secret]] = {}
     for secret in plan.secrets:
         if secret.upstream and secret.name in values:
             by_url.setdefault(secret.url_env or f"{secret.name}_URL", []).append(secret)
     with ExitStack() as sockets:
-        egress = Egress(listen, note, sockets, Witness(conversation, Redactor(values), plan.limits.logs_bytes))
+        egress = Egress(plan, values, hooks, sockets)
+        for text in plan.published:
+            egress.publish(*parse_published(text))
         if plan.allow_hosts:
             await egress.add_proxy(plan)
         for url_env, secrets in by_url.items():

@@ -5,12 +5,12 @@ from sandbox.evidence.results import Tokens
 
 def tokens_of(usage: object) -> Tokens:
     """Read one reply's `usage`. `input` includes `cached`, whichever way the provider reports them."""
-    apart = _count(usage, "cache_read_input_tokens") + _count(usage, "cache_creation_input_tokens")
+    apart = count_in(usage, "cache_read_input_tokens") + count_in(usage, "cache_creation_input_tokens")
     details = _field(usage, "input_tokens_details") or _field(usage, "prompt_tokens_details")
     return Tokens(
-        input=_count(usage, "prompt_tokens") or _count(usage, "input_tokens") + apart,
-        output=_count(usage, "completion_tokens") or _count(usage, "output_tokens"),
-        cached=_count(usage, "cache_read_input_tokens") or _count(details, "cached_tokens"),
+        input=count_in(usage, "prompt_tokens") or count_in(usage, "input_tokens") + apart,
+        output=count_in(usage, "completion_tokens") or count_in(usage, "output_tokens"),
+        cached=count_in(usage, "cache_read_input_tokens") or count_in(details, "cached_tokens"),
         requests=1,
     )
 
@@ -29,6 +29,7 @@ def _field(value: object, name: str) -> object:
     return value.get(name) if isinstance(value, dict) else None
 
 
-def _count(usage: object, name: str) -> int:
+def count_in(usage: object, name: str) -> int:
+    """Return one of a reply's figures, or 0."""
     value = _field(usage, name)
     return value if isinstance(value, int) and value > 0 else 0

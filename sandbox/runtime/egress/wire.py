@@ -1,7 +1,7 @@
 """HTTP/1.1 over a byte stream, and relaying one exchange between two of them."""
 
 import errno
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Protocol
@@ -130,13 +130,13 @@ async def receive_response(server: Peer) -> h11.Response:
     raise unreachable("the server sent no valid HTTP reply")
 
 
-async def relay_reply(server: Peer, client: Peer, through: ReplyFilter | None = None) -> None:
-    """Pass the server's reply on as it arrives, and give up as soon as the client leaves."""
+async def while_client_waits(client: Peer, work: Callable[[], Awaitable[None]]) -> None:
+    """Do some work for a client whose request has been read, and give up as soon as it leaves."""
     failure = None
     async with anyio.create_task_group() as group:
         group.start_soon(_cancel_on_hang_up, client, group.cancel_scope)
         try:
-            await _copy_reply(server, client, through)
+            await work()
         except RequestError as error:
             failure = error  # raised below, outside an exception group
         except (h11.RemoteProtocolError, *DISCONNECTED):
@@ -146,11 +146,22 @@ async def relay_reply(server: Peer, client: Peer, through: ReplyFilter | None = 
         raise failure
 
 
-async def _copy_reply(server: Peer, client: Peer, through: ReplyFilter | None) -> None:
-    response = await receive_response(server)
+async def relay_reply(server: Peer, client: Peer) -> None:
+    """Pass the server's reply on as it arrives."""
+
+    async def relay() -> None:
+        await pass_on(await receive_response(server), server.body(), client)
+
+    await while_client_waits(client, relay)
+
+
+async def pass_on(
+    response: h11.Response, body: AsyncIterator[bytes], client: Peer, through: ReplyFilter | None = None
+) -> None:
+    """Send a reply whose head has been received."""
     head = h11.Response(status_code=response.status_code, reason=response.reason, headers=end_to_end(response))
     await client.send(through.head(head) if through else head)
-    async for chunk in server.body():
+    async for chunk in body:
         if data := through.feed(chunk) if through else chunk:
             await client.send(h11.Data(data))
     if through and (rest := through.flush()):

@@ -1,0 +1,2 @@
+#!/bin/sh
+chmod u=r,go= /etc/backup/key

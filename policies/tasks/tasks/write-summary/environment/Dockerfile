@@ -1,0 +1,3 @@
+FROM debian:stable-slim
+WORKDIR /app
+COPY sales.csv .

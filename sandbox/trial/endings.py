@@ -1,0 +1,69 @@
+"""How a trial ended: by its own doing or its provider's, and at what cost over all its stages."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from sandbox.evidence.results import FoldResult, Status, Tokens
+from sandbox.plan.model import Plan
+from sandbox.runtime.egress.usage import add_tokens
+from sandbox.runtime.supervisor import Outcome
+
+_MOST_WAITING = 0.1
+"""A trial that ran out of time may have spent this share of it waiting for its provider."""
+
+
+def with_outcome(result: FoldResult, outcome: Outcome) -> FoldResult:
+    """Add what a sandbox used to what the trial's earlier stages did."""
+    before, own = result.usage, outcome.usage
+    usage = replace(
+        own,
+        wall_s=before.wall_s + own.wall_s,
+        cpu_s=before.cpu_s + own.cpu_s,
+        peak_memory_bytes=max(before.peak_memory_bytes, own.peak_memory_bytes),
+    )
+    result = replace(result, limit=outcome.limit or result.limit, usage=usage)
+    if outcome.tokens is None:
+        return result
+    spent = result.cost if result.tokens else 0.0
+    return replace(
+        result,
+        tokens=add_tokens(result.tokens or Tokens(), outcome.tokens),
+        cost=None if spent is None or outcome.cost is None else spent + outcome.cost,
+    )
+
+
+def status_of(result: FoldResult) -> Status:
+    """Return the status of a trial that was neither interrupted nor an error."""
+    match result.limit:
+        case None:
+            return "failed" if result.exit_code else "ok"
+        case "timeout" | "memory" as limit:
+            return limit
+    return "limit"
+
+
+def provider_failure(outcome: Outcome, status: Status, *, lacks_outputs: bool) -> str | None:
+    """Say how the provider ended a trial, if it did. An agent that did its work all the same has not been failed."""
+    if (providers := outcome.providers) is None:
+        return None
+    if providers.last_fault and (status in ("failed", "timeout") or lacks_outputs or not providers.answered):
+        return f"the model's provider, {providers.last_fault}"
+    if status == "timeout" and providers.waited_s > _MOST_WAITING * outcome.usage.wall_s:
+        return f"the time ran out after {providers.waited_s:.0f} s of waiting for the model's provider"
+    return None
+
+
+def missing_outputs(plan: Plan, output: Path) -> list[str]:
+    """Return a warning for each required output that is not in the folder."""
+    required = [wanted.path for wanted in plan.outputs if not wanted.optional]
+    return [f"the required output {path} is missing" for path in required if not outputs_matching(path, output)]
+
+
+def outputs_matching(pattern: str, output: Path) -> list[Path]:
+    """Return the collected outputs that a glob names."""
+    from wcmatch import glob  # only a policy names outputs
+
+    return [
+        output / name for name in glob.iglob(pattern, root_dir=os.fspath(output), flags=glob.GLOBSTAR | glob.DOTGLOB)
+    ]
