@@ -17,12 +17,15 @@ BENCHMARKS = {
         starting.start,
         starting.command,
         starting.process,
+        starting.image,
         folds.launch,
         recording.recording,
         folds.build,
         folds.scale,
         audit.audit,
         leak_scan.scan,
+        leak_scan.scan_parquet,
+        leak_scan.scan_source,
     )
 }
 
