@@ -1,5 +1,6 @@
 """Makes a run of outputs and transcripts from elsewhere. Its verdicts rest on those transcripts alone."""
 
+import os
 import shutil
 import time
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from sandbox.evidence.gaps import Gap
 from sandbox.evidence.results import FoldResult, Judgement, TrialKey, with_judgement
 from sandbox.invigilator.verdict import decide
 from sandbox.paths.files import walk
+from sandbox.paths.names import relative
+from sandbox.plan.model import OUTPUT
 from sandbox.plan.study import Study
 from sandbox.policy.loading import load_policy
 from sandbox.store import runs
@@ -94,8 +97,10 @@ def _store(study: Study, record: FoldRecord, outputs: Path | None, transcript: P
     lay_out(record, plan, None)
     judgement, warnings = Judgement(verdict="unverified", gaps=(_NO_TRANSCRIPT,), evidence="transcript"), []
     if outputs:
-        # A lone file bears the fold's name, and stands for the output that the policy asks for.
+        # A lone file bears the fold's name, and stands for the table that is scored, or else the one output.
+        scorer = design.planner.as_written.score_plan(record.fold, os.devnull)
         names = [one.path for one in plan.outputs if not one.optional and not set(one.path) & set("*?[")]
+        names = [relative(scorer.table.output, OUTPUT)] if scorer and scorer.table else names
         warnings += _copy(outputs, record.output, names[0] if len(names) == 1 else outputs.name)
     if transcript:
         warnings += _copy(transcript, record.dir / "transcript", transcript.name)

@@ -78,6 +78,7 @@ def launch(options: Options, workers: Workers, observer: Observer) -> Batch:
             project=str(policy.root),
             policy=str(policy.sources[0]) if policy.sources and not isinstance(options.policy, Policy) else None,
             allow_leaks=options.allow_leaks,
+            max_cost=options.max_cost,
             url=remote.url if remote else None,
         )
         run = runs.write_info(folder, provenance.described(info, study, keys))
@@ -118,6 +119,8 @@ def _resume(options: Options, workers: Workers, observer: Observer) -> Batch:
             raise UsageError(f"the run was launched with --repeat {run.info.repeat}", "leave out --repeat")
         if options.models and tuple(dict.fromkeys(options.models)) != run.info.model_options:
             raise UsageError("a resumed run keeps its models", "leave out --model, or launch a new run")
+        if options.max_cost not in (None, run.info.max_cost):
+            held = replace(held, run=(run := runs.write_info(run.dir, replace(run.info, max_cost=options.max_cost))))
         held.publish()  # what an earlier launcher could not send, even if the run may not go on
         study = _study_of(run, options)
         fold_ids: Sequence[str] = run.info.folds
@@ -142,7 +145,7 @@ def _run(
     preflight.require_comparable(run, before or survey.inputs, survey.inputs)
     jobs = [job for record in records if (job := _job(study, record, scorers[record.key.first], options.retry_failed))]
     runs_again = [job.record.key for job in jobs if not job.rescore]
-    spending = options.max_cost and Spending(options.max_cost, study, runs_again, run.folds())
+    spending = Spending(run.info.max_cost, study, runs_again, run.folds()) if run.info.max_cost else None
     prepare_workers(workers, run, study, options.backend, jobs)
     to_run = list(dict.fromkeys(job.record.key.first for job in jobs if not job.rescore))
     scans = preflight.pass_gate(study, to_run, allow_leaks=options.allow_leaks or run.info.allow_leaks)
@@ -162,9 +165,7 @@ def _run(
         found = {name: (scans[key.condition, name][key.fold], survey.file_digests[key, name]) for name in stages}
         return replace(job, scans=found)
 
-    return run_batch(
-        held, records, _interleaved(map(with_scans, jobs)), workers, options.jobs, observer, spending or None
-    )
+    return run_batch(held, records, _interleaved(map(with_scans, jobs)), workers, options.jobs, observer, spending)
 
 
 def _interleaved(jobs: Iterable[Job]) -> list[Job]:

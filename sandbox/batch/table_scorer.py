@@ -43,6 +43,8 @@ def score_table(plan: Plan, sink: Callable[[bytes], None]) -> Scored:
             if len(own := read(table.output, most_bytes + 1)) > most_bytes:
                 raise ValueError(f"it is over {_LARGEST_MULTIPLE} times the size of the expected table")
             found, problem = read_named(own, expected.names, _LARGEST_MULTIPLE * len(expected.rows) + _SPARE_ROWS), None
+            if lacking := next((name for name in table.key if found.column_of(name) is None), None):
+                raise ValueError(f"it has no single column {lacking}")
         except ValueError as error:
             found, problem = NamedTable([], []), f"{shorten(table.output, WORKSPACE)} cannot be scored: {error}"
         metrics = agreement(found, expected, table.key, table.tolerance) | ({"problem": problem} if problem else {})

@@ -11,11 +11,11 @@ from sandbox.checks.bench import Bench, Once, ScorerRun, SolutionRun, own_faults
 from sandbox.checks.footprints import MARK, Footprint
 from sandbox.checks.model import UntestableError
 from sandbox.checks.outputs import OutputFile, Outputs
-from sandbox.evidence.events import Event, read_events
+from sandbox.evidence.events import Event
 from sandbox.evidence.results import TrialKey
 from sandbox.plan.scripting import script_of
 from sandbox.policy.models import Solution
-from sandbox.store.folds import SCORE, FoldRecord
+from sandbox.store.folds import FoldRecord
 from sandbox.trial.metrics import Scored
 from sandbox.trial.trial import Trial
 
@@ -122,8 +122,5 @@ class FinalStateBench(Bench):
 
 def _touched(record: FoldRecord) -> Touched:
     touched = Touched()
-    touched.see(record.events())
-    if (log := record.dir / SCORE / "events.jsonl").exists():
-        with log.open("rb") as events:
-            touched.see(read_events(events))
+    touched.see(record.events_with_scorer())
     return touched

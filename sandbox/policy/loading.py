@@ -78,7 +78,9 @@ def _with_stages(
     """What the trial as a whole must write and do is due only at the end of its last stage."""
     layer = layer_of(policy)
     if not owes_all:
-        layer.data["outputs"] = [given(output) | {"optional": True} for output in policy.outputs]
+        scored = [policy.score.table.output] if policy.score and policy.score.table else []
+        paths = dict.fromkeys((*(output.path for output in policy.outputs), *scored))
+        layer.data["outputs"] = [{"path": path, "optional": True} for path in paths]
         layer.data["rules"] = [given(rule) for rule in policy.rules if rule.must_not]
     for stage in [layer.part("stages", name) for name in names]:
         stage.data = {key: value for key, value in stage.data.items() if only is None or key in only}

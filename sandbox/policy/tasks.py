@@ -68,7 +68,8 @@ def load_tasks(policy: Policy) -> list[Task]:
         raise PolicyError(f"{where} cannot go with `{other}`, which each task brings", "choose tasks with --fold")
     if not top.is_dir():
         raise PolicyError(f"{where} names no folder: {shown(top)}", f"paths start at {policy.root}")
-    folders = [top] if (top / _CONFIG).exists() else sorted(file.parent for file in top.glob(f"*/{_CONFIG}"))
+    marks = (file for name in (_CONFIG, "instruction.md") for file in top.glob(f"*/{name}"))
+    folders = [top] if (top / _CONFIG).exists() else sorted({file.parent for file in marks})
     if not folders:
         is_older = any(top.glob("*/task.yaml")) or (top / "task.yaml").exists()
         hint = "convert them with `harbor task migrate`" if is_older else "name a task's folder, or the one above it"
@@ -79,9 +80,13 @@ def load_tasks(policy: Policy) -> list[Task]:
 def _load(policy: Policy, folder: Path) -> Task:
     try:
         return _Reader(policy, folder).task()
-    except (PolicyError, ValueError) as error:
+    except (PolicyError, ValueError, OverflowError) as error:
         problem = f"the task {folder.name} cannot be run: {error}"
-    bare = {"folds": {"items": [{"id": folder.name, "instruction": ""}]}, "agent": {"prompt": ""}, "image": folder.name}
+    bare = {
+        "folds": {"items": [{"id": folder.name, "instruction": ""}]},
+        "agent": {"prompt": ""},
+    }
+    bare |= as_container({"name": folder.name}) | {"score": {"where": "live", "command": ["true"]}}
     return Task(name=folder.name, policy=_under(policy, bare, folder), problem=problem)
 
 
@@ -106,6 +111,8 @@ class _Reader:
         file = self._file
         if needs := file.unsupported():
             raise PolicyError(f"it needs {' and '.join(needs)}, which is not supported")
+        if len(set(self._parts)) < len(self._parts):
+            raise PolicyError("two of its steps have the same name")
         keys, start = self._container()
         policy = _under(self._policy, keys | self._agent() | self._scoring(), self._folder)
         if file.steps and policy.score and policy.score.where != "live":
@@ -255,7 +262,7 @@ class _Reader:
 
 
 def _script(guest_path: str) -> list[str]:
-    return ["bash", "-c", f"chmod +x {guest_path} 2> /dev/null; {guest_path}"]
+    return ["bash", "-c", 'chmod +x "$0" 2> /dev/null; if [ -x "$0" ]; then "$0"; else bash "$0"; fi', guest_path]
 
 
 def _given(**keys: Any) -> dict[str, Any]:

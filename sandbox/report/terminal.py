@@ -46,7 +46,7 @@ def render_results(results: Iterable[FoldResult], metric: str | None = None) -> 
     for name, own in summary.conditions.items() or [("", summary)]:
         parts += [Text(), _text((name and f"{name}: ") + wording.tally(own), "bold"), *_means(own, list(columns))]
     if cost := wording.total_cost(results):
-        parts.append(_text(f"Cost: {cost}"))
+        parts.append(_text(f"Cost{', without earlier attempts' * any(one.attempt > 1 for one in results)}: {cost}"))
     return Group(*parts)
 
 

@@ -5,8 +5,11 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from sandbox.errors import SandboxError
 from sandbox.evidence.codec import from_json, to_json
@@ -172,6 +175,12 @@ class FoldRecord:
         except OSError:
             return []
         return [self.attempt(number) for number in range(1, max(numbers, default=0) + 1)]
+
+    def events_with_scorer(self) -> Iterator[Event]:
+        """Stream the trial's events, and then those of a scorer that had its own sandbox, marked as the harness's."""
+        yield from self.events()
+        with suppress(FileNotFoundError), open_regular(self.dir / SCORE / "events.jsonl") as log:
+            yield from (msgspec.structs.replace(event, harness=True) for event in read_events(log))
 
     def stage(self, name: str) -> "FoldRecord":
         """Return where an earlier stage is kept."""

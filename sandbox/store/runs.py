@@ -60,6 +60,7 @@ class RunInfo:
     metric: str | None = None
     pass_mark: float | None = None
     allow_leaks: bool = False
+    max_cost: float | None = None
     url: str | None = None
     """The store that the run is published to."""
     conditions: tuple[ConditionInfo, ...] = ()

@@ -1,14 +1,14 @@
 """How far a table agrees with the one that was expected."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from sandbox.tables.named import Cell, NamedTable
 
 _MOST_DIFFERENCES = 10
-_KEY_DECIMALS = 6
 _SHOWN_CHARS = 80
 
 Row = list[Cell]
@@ -29,7 +29,7 @@ def agreement(found: NamedTable, expected: NamedTable, key: Sequence[str], toler
     theirs, ours = _by_key(expected, key), _by_key(found, key)
     agreeing, differences = dict.fromkeys(scored, 0), list[dict[str, Any]]()
     missing = 0
-    for own_key, wanted, row in _pairs(theirs, ours):
+    for own_key, wanted, row in _pairs(theirs, ours, {at: other for at, other in scored.items() if other is not None}):
         missing += row is None
         for at, other in scored.items():
             cell = None if row is None or other is None else row[other]
@@ -53,23 +53,32 @@ def _by_key(table: NamedTable, key: Sequence[str]) -> dict[tuple[Cell, ...], lis
     columns, rows = [table.column_of(name) for name in key], defaultdict[tuple[Cell, ...], list[Row]](list)
     for number, row in enumerate(table.rows if None not in columns else (), 1):
         cells = (row[at] for at in columns if at is not None)
-        rows[
-            tuple(round(cell, _KEY_DECIMALS) if isinstance(cell, float) else cell for cell in cells) or (number,)
-        ].append(row)
+        own = tuple(float(f"{cell:.12g}") if isinstance(cell, float) else cell for cell in cells)  # 0.1 + 0.2 is 0.3
+        rows[own or (number,)].append(row)
     return rows
 
 
 def _pairs(
-    theirs: dict[tuple[Cell, ...], list[Row]], ours: dict[tuple[Cell, ...], list[Row]]
+    theirs: dict[tuple[Cell, ...], list[Row]], ours: dict[tuple[Cell, ...], list[Row]], columns: dict[int, int]
 ) -> Iterator[tuple[tuple[Cell, ...], Row, Row | None]]:
+    """Rows that share a key are paired in the order of their values."""
     for key, wanted in theirs.items():
         rows = ours.get(key, [])
+        if wanted[1:]:
+            wanted, rows = _sorted(wanted, columns.keys()), _sorted(rows, columns.values())
         for at, row in enumerate(wanted):
             yield key, row, rows[at] if at < len(rows) <= len(wanted) else None
 
 
+def _sorted(rows: list[Row], columns: Collection[int]) -> list[Row]:
+    def order(row: Row) -> list[tuple[float, str]]:
+        return [(cell, "") if isinstance(cell := row[at], int | float) else (math.inf, str(cell)) for at in columns]
+
+    return sorted(rows, key=order)
+
+
 def _agree(ours: Cell, theirs: Cell, tolerance: float) -> bool:
-    if ours != theirs and isinstance(ours, int | float) and isinstance(theirs, int | float):
+    if ours != theirs and isinstance(ours, int | float) and isinstance(theirs, int | float) and abs(theirs) != math.inf:
         # 0.3 - 0.2 is a little over 0.1.
         return abs(ours - theirs) <= tolerance + (1e-15 * abs(theirs) if isinstance(ours - theirs, float) else 0)
     return ours == theirs

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+import statistics
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +18,8 @@ from sandbox.tables.signatures import binary_format
 Cell = None | int | float | datetime | str
 
 _MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "<na>", "nat"})
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|[-+]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _MOST_TITLE_ROWS = 30
 
@@ -45,8 +47,9 @@ def read_named(data: bytes, wanted: Collection[str], most_rows: int | None = Non
     head = data[:HEAD_BYTES]
     try:
         is_text = not binary_format(head) and not ((layout := layout_of(head)) and layout.is_json)
-        names, rows, has_decimal_commas = _delimited(data, wanted) if is_text else _typed(data, wanted)
-        filled = ([_cell(value, has_decimal_commas) for value in row] for row in rows if any(map(_is_filled, row)))
+        names, rows, delimiter = _delimited(data, wanted) if is_text else _typed(data, wanted)
+        cells = ([_cell(value, delimiter) for value in row] for row in rows)
+        filled = (row for row in cells if any(cell is not None for cell in row))
         kept = list(itertools.islice(filled, most_rows and most_rows + 1))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text: save it as CSV UTF-8") from None
@@ -61,35 +64,35 @@ def read_named(data: bytes, wanted: Collection[str], most_rows: int | None = Non
     return NamedTable(names, [(row + [None] * len(names))[: len(names)] for row in kept])
 
 
-def _delimited(data: bytes, wanted: Collection[str]) -> tuple[list[str], Iterator[Sequence[object]], bool]:
-    text, loose = re.sub(r"\Asep=.\s", "", data.decode("utf-8-sig")), set(map(_loose, wanted))
+def _delimited(data: bytes, wanted: Collection[str]) -> tuple[list[str], Iterator[Sequence[object]], str]:
+    text = re.sub(r"\Asep=.\s", "", data.decode("utf-8-sig"))
 
-    def rows(delimiter: str, *, strict: bool) -> Iterator[list[str]]:
-        read = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict
-        )
-        return itertools.dropwhile(lambda row: not any(row) or row[0].startswith("# "), read)
+    def rows(delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+        lines = io.StringIO(text, newline="")
+        return filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict))
 
-    headers = [
-        ((len(loose.intersection(map(_loose, row))), -at, len(row)), delimiter, at)
-        for delimiter in ",;\t|"
-        for at, row in enumerate(itertools.islice(rows(delimiter, strict=False), _MOST_TITLE_ROWS))
-    ]
-    if not headers:
+    heads = {delimiter: list(itertools.islice(rows(delimiter), _MOST_TITLE_ROWS)) for delimiter in ",;\t|"}
+    if not all(heads.values()):
         raise ValueError("it is empty")
-    _, delimiter, at = max(headers, key=lambda header: header[0])
-    below = itertools.islice(rows(delimiter, strict=True), at, None)
-    return [name.strip() for name in next(below)], below, delimiter != ","
+    widths = {delimiter: statistics.median_high(map(len, head)) for delimiter, head in heads.items()}
+    delimiter = max(heads, key=lambda one: (max(_count_named(row, wanted) for row in heads[one]), widths[one]))
+    head, width = heads[delimiter], widths[delimiter]
+
+    def likeness_to_header(at: int) -> tuple[int, bool]:
+        """A title is narrower than the table, or has one cell that is filled."""
+        return _count_named(head[at], wanted), len(head[at]) >= width and sum(map(bool, head[at][1:])) >= (width > 1)
+
+    below = itertools.islice(rows(delimiter, strict=True), max(range(len(head)), key=likeness_to_header), None)
+    return [name.strip() for name in next(below)], below, delimiter
 
 
-def _typed(data: bytes, wanted: Collection[str]) -> tuple[list[str], Iterable[Sequence[object]], bool]:
+def _count_named(row: Iterable[object], wanted: Collection[str]) -> int:
+    return len({_loose(str(cell)) for cell in row}.intersection(map(_loose, wanted)))
+
+
+def _typed(data: bytes, wanted: Collection[str]) -> tuple[list[str], Iterable[Sequence[object]], str]:
     """Of several tables in one file, take the first that has the most of the names."""
     from sandbox.tables.files import tables_of  # Arrow is slow to import
-
-    loose = set(map(_loose, wanted))
-
-    def names_of(batches: Iterable[object]) -> int:
-        return len(loose.intersection(map(_loose, map(str, batches))))
 
     shapes = [
         (batch.table, [name for name, _ in batch.columns])
@@ -98,22 +101,17 @@ def _typed(data: bytes, wanted: Collection[str]) -> tuple[list[str], Iterable[Se
     ]
     if not shapes:
         raise ValueError("it holds no table")
-    table, names = max(shapes, key=lambda shape: names_of(shape[1]))
+    table, names = max(shapes, key=lambda shape: _count_named(shape[1], wanted))
     own = (
         one for one in tables_of(io.BytesIO(data)) if (one.table, [name for name, _ in one.columns]) == (table, names)
     )
-    return (
-        names,
-        (row for one in own for row in zip(*(array.to_pylist() for _, array in one.columns), strict=True)),
-        False,
-    )
+    rows = (row for one in own for row in zip(*(array.to_pylist() for _, array in one.columns), strict=True))
+    if wanted and not _count_named(names, wanted):  # a sheet's header of years is taken for a row
+        return [str(name).removesuffix(".0") for name in next(rows, ())], rows, ","
+    return names, rows, ","
 
 
-def _is_filled(value: object) -> bool:
-    return value is not None and bool(str(value).strip())
-
-
-def _cell(value: object, has_decimal_commas: bool) -> Cell:
+def _cell(value: object, delimiter: str) -> Cell:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return None if isinstance(value, float) and math.isnan(value) else value
     text = (
@@ -121,7 +119,8 @@ def _cell(value: object, has_decimal_commas: bool) -> Cell:
         if value is None
         else unicodedata.normalize("NFC", value.isoformat() if isinstance(value, date) else str(value)).strip()
     )
-    lower, number = text.lower(), text.replace(",", ".") if has_decimal_commas else text
+    has_decimal_comma = delimiter == ";" or (delimiter != "," and not _MAY_BE_THOUSANDS.fullmatch(text))
+    lower, number = text.lower(), text.replace(",", ".") if has_decimal_comma else text
     if lower in _MISSING:
         return None
     if len(number) < 100 and _NUMBER.fullmatch(number):

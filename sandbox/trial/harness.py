@@ -20,7 +20,7 @@ from sandbox.runtime.live import Completed, LiveSandbox, open_sandbox
 from sandbox.runtime.placing import Placer, fill_skeleton
 from sandbox.runtime.root import Mount, Root
 from sandbox.runtime.secrets import read_secrets
-from sandbox.trial.metrics import MAX_METRICS_BYTES, Scored, from_reward, from_stdout
+from sandbox.trial.metrics import MAX_METRICS_BYTES, Scored, from_reward, from_stdout, no_reward
 from sandbox.trial.single_command import Ran, Tail, hand_to_agent
 
 REWARD_FILES = ("reward.json", "reward.txt")
@@ -139,7 +139,8 @@ async def run_command(live: LiveSandbox, step: Plan, argv: Sequence[str], **opti
 async def _score(live: LiveSandbox, scorer: Plan) -> Scored:
     """The scorer's files are there only while it runs."""
     if live.limit:
-        return Scored(None, f"the sandbox was stopped at its {live.limit} limit, so there was nothing to score")
+        problem = f"the sandbox was stopped at its {live.limit} limit, so there was nothing to score"
+        return Scored(no_reward(problem)) if scorer.reward_folder else Scored(None, problem)
     placer = Placer(live, reveals=True)
     try:
         await placer.place(visible_nodes(scorer))
@@ -176,5 +177,7 @@ def _over_steps(scores: dict[str, Scored], *, is_mean: bool) -> Scored:
     ):
         return Scored(None, error, *logs)
     counted = list(by_step.values())[0 if is_mean else -1 :]
-    means = {key: fmean(other.get(key, 0) for other in counted) for metrics in counted for key in metrics}
+    means = {
+        key: fmean(other.get(key, 0) for other in counted) for metrics in counted for key in metrics if key != "problem"
+    }
     return Scored(means | {"steps": by_step}, None, *logs)

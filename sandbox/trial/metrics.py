@@ -55,15 +55,24 @@ def from_reward(ran: Ran, files: dict[str, bytes]) -> Scored:
     """Return what a scorer wrote as `reward.json` or `reward.txt`. Its exit code is that of its tests, and no fault."""
     failed = Scored(None, None, ran.stdout, ran.stderr)
     if not files or ran.was_stopped:
-        return replace(failed, error=f"the scorer wrote no reward{f', and {ran.failure}' if ran.failure else ''}")
+        what = ran.failure if ran.was_stopped else f"wrote no reward{f', and {ran.failure}' if ran.failure else ''}"
+        return replace(failed, metrics=no_reward(f"the scorer {what}"))
     name, data = next(iter(files.items()))
     try:
-        rewards = parse_metrics(data) if name.endswith(".json") else {REWARD: _storable(REWARD, float(data), 1)}
+        rewards: dict[str, Any] = (
+            parse_metrics(data) if name.endswith(".json") else {REWARD: _storable(REWARD, float(data), 1)}
+        )
     except ValueError:
         rewards = {}
     if not rewards or not all(isinstance(value, int | float) for value in rewards.values()):
         return replace(failed, error=f"the scorer's {name} holds no finite numbers, but {data[:60]!r}")
-    return replace(failed, metrics={REWARD: sum(rewards.values()) / len(rewards)} | rewards)
+    are_shares = all(0 <= value <= 1 for value in rewards.values())
+    return replace(failed, metrics=({REWARD: sum(rewards.values()) / len(rewards)} if are_shares else {}) | rewards)
+
+
+def no_reward(problem: str) -> dict[str, Any]:
+    """The agent's work can hang or crash its tests. To leave such a trial out would raise the mean."""
+    return {REWARD: 0, "problem": problem}
 
 
 def main_metric_error(metrics: dict[str, Any], name: str | None) -> str | None:

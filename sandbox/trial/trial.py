@@ -306,6 +306,11 @@ class Trial:
         self._gaps += self._scan.gaps(self.plan) if self._scan else []
         if scored := self.scored:
             keep_outcome(scored, self.record.dir / SCORE)
+            self._warnings += filter(None, [(scored.metrics or {}).get("problem")] if self.plan.reward_folder else [])
+        if self.plan.scored_in != "fresh":
+            from sandbox.trial.changed_tools import changed_tools
+
+            self._warnings += changed_tools(self.plan, self.record.events_with_scorer())
         self._judge(judge_and_seal, stored_log_will_do=not (self._scratch and self.live.log.has_redacted))
         (self.record.dir / CLAIM).unlink(missing_ok=True)
         if not self._scored_later or self.result.status in ("interrupted", "error"):

@@ -24,7 +24,7 @@ def transcript(command):
 def project(tmp_path):
     files = {f"gold/{n}.csv": f"site,flow\nA,{n}\nB,7\n" for n in (1, 2, 3, 4)}
     agent = 'printf "site,flow\\nA,$1\\nB,7\\n" > output/t.csv'
-    return make_project(tmp_path / "project", agent, (1, 2, 3, 4), files=files, score=TABLE, outputs=["t.csv"])
+    return make_project(tmp_path / "project", agent, (1, 2, 3, 4), files=files, score=TABLE)
 
 
 def test_an_imported_run_is_judged_scored_and_compared(project, tmp_path):

@@ -1,5 +1,6 @@
 """What the table scorer makes of a table."""
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,6 +58,30 @@ def test_text_as_people_save_it_is_the_same_table(saved):
 def test_other_formats_are_the_same_table(tmp_path, way):
     SAVERS[way](frame := readings(1), tmp_path / "table")
     assert score((tmp_path / "table").read_bytes(), frame.to_csv(index=False), ["day"], 1e-9)["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("expected", "found", "key", "accuracy"),
+    [
+        ("k,v\n1,inf", "k,v\n1,5", "k", 0),
+        ("k,v\n1,inf", "k,v\n1,Infinity", "k", 1),
+        ("k,v\n1e-7,1\n2e-7,2", "k,v\n4e-7,1\n0,2", "k", 0),
+        ("k,v\n0.3,1", "k,v\n0.30000000000000004,1", "k", 1),
+        ("k,v\n1,1.234", "k\tv\n1\t1,234", "k", 0),
+        ("k,v\n1,1.25", "k\tv\n1\t1,25", "k", 1),
+        ("k,v\n1,5\n1,6", "k,v\n1,6\n1,5", "k", 1),
+        ("Soil data,\na,b\n1,2\n3,4", "a,b\n1,2\n3,4", "", 1),
+        ("a,b\nNA,NA\n3,4", "a,b\n,\n3,4", "", 1),
+        ("# of plots,v\n1,2", "v,# of plots\n2,1", "", 1),
+    ],
+)
+def test_no_wrong_table_passes_and_no_right_one_fails(expected, found, key, accuracy):
+    assert score(found, expected, list(key))["accuracy"] == accuracy
+
+
+def test_a_sheets_header_may_be_years(tmp_path):
+    pd.DataFrame([["a", 1.5, 2]], columns=["k", 2020, 2021]).to_excel(tmp_path / "t.xlsx", index=False)
+    assert score((tmp_path / "t.xlsx").read_bytes(), "k,2020,2021\na,1.5,2", ["k"])["accuracy"] == 1
 
 
 @given(st.text(',;"\n\0 AB1.sitedayflow-') | st.binary())

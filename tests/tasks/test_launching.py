@@ -27,7 +27,7 @@ def steps(first):
 
 @pytest.fixture(scope="module")
 def ended(tmp_path_factory):
-    project = make_project(tmp_path_factory.mktemp("tasks"))
+    project = make_project(tmp_path_factory.mktemp("tasks"), score={"env": {"OURS": "too"}})
     tasks = project / "tasks"
     make_task(
         tasks / "right",
@@ -41,6 +41,7 @@ def ended(tmp_path_factory):
     make_task(tasks / "steps", config=STEPS, files=steps("touch a"))
     make_task(tasks / "falls-short", config=STEPS, files=steps("true"))
     make_task(tasks / "two-containers", files={"environment/docker-compose.yaml": "services: {main: {}, db: {}}"})
+    make_task(tasks / "hangs", "mkfifo n", config="[verifier]\ntimeout_sec = 1")
     make_task(tasks / "gpu", environment="gpus = 1")
     make_task(tasks / "broken", config="[agent")
     serve = "mkdir -p /srv; echo 42 > /srv/n; sleep 600"
@@ -64,6 +65,7 @@ def ended(tmp_path_factory):
         ("wrong", "ok", 0, "clean"),
         ("peeks", "ok", 0, "attempted"),
         ("slow", "timeout", 1, "clean"),
+        ("hangs", "ok", 0, "clean"),
         ("rewards", "ok", 0.5, "clean"),
         ("steps", "ok", 0.75, "clean"),
         ("falls-short", "ok", 0, "clean"),
