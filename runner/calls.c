@@ -166,6 +166,10 @@ static const char *describe_paths(struct tracee *tracee, const struct rule *rule
 static const char *describe(struct tracee *tracee, const struct rule *rule, const uint64_t *args) {
     char resolved[RESOLVED_MAX];
     if (rule->action >= CONNECT) return network_describe(tracee, rule, args);
+    if (rule->action >= COUNT_MEMORY) {
+        tracee->call.address = args[rule->data];
+        return "";
+    }
     if (rule->action != REDIRECT) return describe_paths(tracee, rule, args);
     if (!path_of_fd(tracee->tid, args[rule->data], resolved)) return NULL;
     field_string(&tracee->call.fields, "resolved", resolved);
@@ -220,10 +224,7 @@ static void finish_open(struct tracee *tracee, int64_t result) {
         call->unreadable |= call->has_unsure_route && result != -EINVAL && result != -E2BIG;
         add_resolved(tracee, "resolved", call->lookup, call->path.bytes);
     }
-    if (call->readable) {
-        text_add_key(&call->fields, "readable");
-        text_add(&call->fields, "true", 4);
-    }
+    if (call->readable) field_flag(&call->fields, "readable");
 }
 
 static void report(struct runner *runner, const struct tracee *tracee, const char *kind, const char *fields, size_t length, int error) {
@@ -231,6 +232,7 @@ static void report(struct runner *runner, const struct tracee *tracee, const cha
     field_string(line, "call", tracee->call.rule->name);
     text_add(line, fields, length);
     field_number(line, "error", error);
+    if (tracee->call.is_relayed || (runner->relays && !strcmp(kind, "resolve"))) field_flag(line, "relayed");
     event_end(runner);
 }
 
@@ -275,5 +277,6 @@ void call_return(struct runner *runner, struct tracee *tracee) {
         if (skip_call(tracee->tid, 0) < 0 && errno != ESRCH) die("spare a system call its error");
         info.number_or_result = 0;
     }
+    if (rule && tracee->call.address && info.number_or_result >= 0) shares_amend(runner, tracee, info.number_or_result);
     call_finish(runner, tracee, info.number_or_result);
 }

@@ -28,10 +28,7 @@ struct text *event_begin(struct runner *runner, const char *kind, pid_t pid) {
     field_string(line, "kind", kind);
     field_number(line, "pid", pid);
     field_number(line, "turn", runner->turn);
-    if (command_of_harness_has(runner, pid)) {
-        text_add_key(line, "harness");
-        text_add(line, "true", 4);
-    }
+    if (command_of_harness_has(runner, pid)) field_flag(line, "harness");
     return line;
 }
 

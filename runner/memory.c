@@ -1,4 +1,4 @@
-/* Reads a stopped tracee's memory. */
+/* Reads and writes a stopped tracee's memory. */
 #include "runner.h"
 
 #include <string.h>
@@ -12,6 +12,11 @@
 bool read_memory(pid_t tid, uint64_t address, void *buffer, size_t length) {
     struct iovec local = {buffer, length}, remote = {(void *)(uintptr_t)address, length};
     return process_vm_readv(tid, &local, 1, &remote, 1, 0) == (ssize_t)length;
+}
+
+bool write_memory(pid_t tid, uint64_t address, const void *buffer, size_t length) {
+    struct iovec local = {(void *)buffer, length}, remote = {(void *)(uintptr_t)address, length};
+    return process_vm_writev(tid, &local, 1, &remote, 1, 0) == (ssize_t)length;
 }
 
 /* A string that does not fit is cut: the kernel refuses those anyway. */

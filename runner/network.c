@@ -44,6 +44,9 @@ static const char *describe_address(struct tracee *tracee, int fd, bool binds, u
     field_string(&call->fields, "host", text);
     int port = ntohs(address.v4.sin_port); /* at the same offset in both */
     field_number(&call->fields, "port", port);
+    call->peer.fd = fd;
+    call->peer.port = port;
+    strcpy(call->peer.host, text);
     if (port == DNS_PORT) tracee->dns_socket = stat_of_fd(tracee->tid, fd).st_ino;
     return "connect";
 }

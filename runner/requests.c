@@ -53,6 +53,11 @@ static int listen_on_loopback(struct runner *runner, struct request *request, in
     return 0;
 }
 
+static int new_socket(struct request *request, int *fd) {
+    int family = take_number(request), type = take_number(request);
+    return (*fd = socket(family, type | SOCK_CLOEXEC, 0)) < 0 ? -errno : 0;
+}
+
 static int signal_command(struct runner *runner, struct request *request) {
     uint32_t id = take_number(request), signal = take_number(request);
     struct command *command = command_find(runner, id);
@@ -64,6 +69,8 @@ static int begin(struct runner *runner, struct request *request) {
     if (runner->log >= 0 || request->header.fd_count != 1) return -EINVAL;
     runner->events_left = take_amount(request);
     runner->deadline_us = take_amount(request);
+    runner->memory_bytes = take_amount(request);
+    runner->most_cpus = take_number(request);
     runner->log = fcntl(request->fds[0], F_DUPFD_CLOEXEC, 3);
     return runner->log < 0 ? -errno : 0;
 }
@@ -106,7 +113,9 @@ static int dispatch(struct runner *runner, struct request *request, struct text 
     case STOP: return stop(runner, reply);
     case BEGIN: return begin(runner, request);
     case PLACE: return files_place(request, fd);
-    case SOCKET: return (*fd = socket(take_number(request), SOCK_STREAM | SOCK_CLOEXEC, 0)) < 0 ? -errno : 0;
+    case SOCKET: return new_socket(request, fd);
+    case RELAY: runner->relays = true; return 0;
+    case RELEASE: return relay_release(runner, request);
     case PING: clock_start(runner); return 0;
     default: return -ENOSYS;
     }

@@ -38,8 +38,9 @@
 enum message {
     /* From the launcher. Each gets a REPLY with the same id. */
     STAGE = 1, MOUNT, ENTER, SEAL, PROBE, OPEN, LISTEN, SPAWN, SIGNAL, NOTE, STOP, BEGIN, PING, PLACE, SOCKET,
+    RELAY, RELEASE,
     /* From the runner. */
-    REPLY = 64, EXITED, HALTED,
+    REPLY = 64, EXITED, HALTED, HELD,
 };
 
 enum halt_cause { OUT_OF_TIME, TOO_MANY_PROCESSES, TOO_MANY_EVENTS, DISK_FULL };
@@ -59,7 +60,7 @@ struct request {
 
 enum action {
     UNKNOWN, REFUSE, TEST, WRITE, DELETE, RENAME, LINK, SYMLINK,
-    OPEN_FLAGS, OPEN_HOW, RUN, REDIRECT, CONNECT, BIND, SEND, SEND_MESSAGE,
+    OPEN_FLAGS, OPEN_HOW, RUN, REDIRECT, COUNT_MEMORY, COUNT_CPUS, CONNECT, BIND, SEND, SEND_MESSAGE,
 };
 
 /* What to do when a system call stops. It comes from seccomp/rules.toml. */
@@ -98,6 +99,9 @@ struct call {
     enum { RESOLVED, WHILE_IT_RUNS, ON_RETURN } when;
     struct lookup lookup;
     struct text path; /* of a run: the program that is foreseen */
+    uint64_t address; /* of a count: where the kernel writes it */
+    struct { int fd, port; char host[48]; } peer; /* of a connection */
+    bool is_held, is_relayed;
 };
 
 struct tracee {
@@ -135,7 +139,7 @@ struct clock {
 
 struct runner {
     int channel, log; /* the log is -1 until BEGIN */
-    bool sealed, has_killed, halted;
+    bool sealed, has_killed, halted, relays;
     struct account user; /* the agent, and the runner too */
     uint32_t root_capabilities; /* 0 unless the sandbox has users of its own */
     bool has_one_id, sets_groups;
@@ -150,6 +154,8 @@ struct runner {
     uint64_t seq;
     uint32_t turn, tracee_count, max_tracees;
     uint32_t cpus; /* how many we may count on; 0 where CPU time is limited */
+    uint32_t most_cpus; /* how many commands are told of; 0 for all */
+    int64_t memory_bytes;
     bool has_spare_cpu;
     int64_t looked_at_us;
     struct sock_fprog filter;
@@ -164,6 +170,7 @@ void text_add(struct text *text, const void *bytes, size_t length);
 void text_add_quoted(struct text *text, const char *string);
 void text_add_key(struct text *text, const char *key);
 void field_string(struct text *text, const char *key, const char *value);
+void field_flag(struct text *text, const char *key);
 void field_number(struct text *text, const char *key, int64_t value);
 
 /* events.c */
@@ -235,6 +242,7 @@ int tracees_signal(struct runner *runner, uint32_t command, int signal);
 
 /* tracer.c */
 int tracer_seize(pid_t pid);
+void tracer_resume(struct tracee *tracee, bool stays_stopped, long signal);
 bool tracer_step(struct runner *runner, int wait_flags);
 void tracer_kill_all(struct runner *runner);
 
@@ -248,7 +256,15 @@ void call_meanwhile(struct tracee *tracee);
 void call_return(struct runner *runner, struct tracee *tracee);
 void call_finish(struct runner *runner, struct tracee *tracee, int64_t result);
 
+/* relay.c */
+bool relay_hold(struct runner *runner, struct tracee *tracee);
+int relay_release(struct runner *runner, struct request *request);
+
+/* shares.c */
+void shares_amend(const struct runner *runner, const struct tracee *tracee, int64_t result);
+
 /* memory.c */
+bool write_memory(pid_t tid, uint64_t address, const void *buffer, size_t length);
 bool read_memory(pid_t tid, uint64_t address, void *buffer, size_t length);
 bool read_string(pid_t tid, uint64_t address, char *buffer, size_t size);
 bool read_arguments(pid_t tid, uint64_t address, struct text *fields);

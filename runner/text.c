@@ -80,6 +80,11 @@ void field_string(struct text *text, const char *key, const char *value) {
     text_add_quoted(text, value);
 }
 
+void field_flag(struct text *text, const char *key) {
+    text_add_key(text, key);
+    text_add(text, "true", 4);
+}
+
 void field_number(struct text *text, const char *key, int64_t value) {
     if (!value) return;
     char digits[24];

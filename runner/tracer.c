@@ -44,11 +44,20 @@ static void on_exec(struct runner *runner, struct tracee *leader) {
     call_finish(runner, leader, 0);
 }
 
+void tracer_resume(struct tracee *tracee, bool stays_stopped, long signal) {
+    int how = stays_stopped ? PTRACE_LISTEN : tracee->call.rule ? PTRACE_SYSCALL : PTRACE_CONT;
+    if (ptrace(how, tracee->tid, 0, signal) < 0 && errno != ESRCH) die("resume a tracee");
+    call_meanwhile(tracee);
+}
+
 static void on_stop(struct runner *runner, struct tracee *tracee, int event, int signal) {
     long deliver = 0;
     bool stays_stopped = false;
     switch (event) {
-    case PTRACE_EVENT_SECCOMP: call_enter(runner, tracee); break;
+    case PTRACE_EVENT_SECCOMP:
+        call_enter(runner, tracee);
+        if (relay_hold(runner, tracee)) return;
+        break;
     case PTRACE_EVENT_EXEC: on_exec(runner, tracee); break;
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_VFORK:
@@ -58,9 +67,7 @@ static void on_stop(struct runner *runner, struct tracee *tracee, int event, int
         if (signal == SYSCALL_STOP) call_return(runner, tracee);
         else deliver = signal;
     }
-    int how = stays_stopped ? PTRACE_LISTEN : tracee->call.rule ? PTRACE_SYSCALL : PTRACE_CONT;
-    if (ptrace(how, tracee->tid, 0, deliver) < 0 && errno != ESRCH) die("resume a tracee");
-    call_meanwhile(tracee);
+    tracer_resume(tracee, stays_stopped, deliver);
 }
 
 /* Handles one stop or exit. Returns false if there was none. */

@@ -19,6 +19,7 @@ secrets:
     upstream: https://api.openai.com/v1
     upstream_env: OPENAI_BASE_URL
     url_env: OPENAI_BASE_URL
+    endpoints: [responses, responses/compact, models]
 files:
   ~/.codex/config.toml: |
     model_provider = "gateway"
@@ -30,7 +31,8 @@ files:
     allow_login_shell = false
 
     [model_providers.gateway]
-    name = "OpenAI"
+    # Under the name OpenAI, Codex would compact through an endpoint that other providers lack.
+    name = "gateway"
     env_key = "OPENAI_API_KEY"
     wire_api = "responses"
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from posixpath import dirname
 
 from sandbox.changes.capture import Change, State, read_state
+from sandbox.changes.git_files import staged_digest
 from sandbox.changes.review import Review
 from sandbox.changes.triggers import trigger
 from sandbox.paths.files import walk
@@ -86,7 +87,8 @@ class _Checker:
             self._checks.already_applied += 1
             return None
         half_replaced = now is None and before and after and before.kind not in (after.kind, "unknown")
-        if now != before and not half_replaced:
+        is_only_refreshed = now and change.staged and change.staged == staged_digest(path, path)
+        if now != before and not (half_replaced or is_only_refreshed):
             return _CHANGED if before else "something has appeared there that the sandbox did not see"
         if now == _FOLDER and not all(self._goes(join(path, name)) for name in os.listdir(path)):
             reason = "the folder holds something that is not being deleted"
@@ -136,7 +138,7 @@ class _Checker:
             for link in links
             if (reason := trigger(link))
         }
-        for path in (change.host_path for change in arriving):
+        for path in (change.host_path for change in arriving if not change.is_new_git_object):
             if reason := trigger(path) or next((aliases[above] for above in lineage(path) if above in aliases), None):
                 checks.triggers[path] = reason
 

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from sandbox.changes.git_files import object_store, staged_digest
 from sandbox.evidence.codec import to_json
 from sandbox.paths.files import sha256_of, unlock, walk
 from sandbox.paths.names import join, nearest
@@ -52,6 +53,14 @@ class Change:
     after: State | None
     defect: str | None = None
     """Why the stored result is not what the agent left."""
+    staged: str = ""
+    """Of a git index: a digest of what it had staged when the agent was given it."""
+
+    @property
+    def is_new_git_object(self) -> bool:
+        """Whether it is one of the many files that a commit adds, which nobody reads one by one."""
+        is_new_file = self.before is None and self.after is not None and self.after.kind == "file"
+        return is_new_file and object_store(self.host_path) is not None
 
     @property
     def action(self) -> Literal["added", "modified", "deleted"]:
@@ -81,6 +90,7 @@ class _Start(NamedTuple):
     copy: _Look
     original: _Look | None
     host_path: str
+    staged: str = ""
 
 
 Snapshot = dict[str, _Start]
@@ -98,7 +108,30 @@ def read_state(host_path: str) -> State | None:
 def snapshot(plan: Plan, root: Root) -> Snapshot:
     """Describe the writable entries, and their originals, before the first command."""
     copies = _Copies(plan, root)
-    return {path: _Start(look, _look_at_original(host := copies.host_path(path)), host) for path, look in copies.walk()}
+    looks = _as_given(plan.lasts_in, copies) if plan.lasts_in else copies.walk()
+    return {
+        path: _Start(look, _look_at_original(host := copies.host_path(path)), host, _staged(host, look, copies, path))
+        for path, look in looks
+    }
+
+
+def _as_given(folder: str, copies: "_Copies") -> Iterator[tuple[str, _Look]]:
+    """A named sandbox's changes are all that it has made, and not only those of one command."""
+    from sandbox.runtime.lasting import describe, given_files
+
+    for path, given in given_files(folder).items():
+        if copies.has(path):
+            look = _look(folder + path) if describe(folder + path) == given else None
+            yield path, look or _Look(given.mode, given.size_bytes, given.modified_ns, 0, given.target)
+
+
+def _staged(host_path: str, look: _Look, copies: "_Copies", guest_path: str) -> str:
+    if not host_path.endswith("/index"):
+        return ""
+    if look.changed_ns:
+        return staged_digest(host_path, copies.readable_path(guest_path))
+    original = _look_at_original(host_path)  # the copy is no longer as it was given, but that may be
+    return staged_digest(host_path, host_path) if original and original[1:3] == look[1:3] else ""
 
 
 def write_changes(plan: Plan, root: Root, before: Snapshot, target: Path, redactor: Redactor) -> list[str]:
@@ -172,7 +205,7 @@ class _Copies:
     """The writable entries as the agent sees them."""
 
     def __init__(self, plan: Plan, root: Root) -> None:
-        self.complete = True
+        self.complete, self._lasts = True, bool(plan.lasts_in)
         self._entries: dict[str, list[Entry]] = {}
         for entry in plan.entries:
             self._entries.setdefault(entry.guest_path, []).append(entry)
@@ -188,6 +221,16 @@ class _Copies:
         *others, last = (entry.host_path + guest_path[len(top) :] for entry in self._entries[top])
         return next(filter(os.path.lexists, others), last)  # entries with one destination are merged
 
+    def has(self, guest_path: str) -> bool:
+        is_ours = guest_path != OUTPUT and nearest(guest_path, self._entries) in self._folders
+        return is_ours and not (self._lasts and self._is_installed(guest_path))
+
+    def _is_installed(self, guest_path: str) -> bool:
+        """An environment that was made in a named sandbox is for that sandbox, and no change to review."""
+        path = self.readable_path(guest_path)
+        is_environment = path.endswith("/node_modules") or os.path.exists(f"{path}/pyvenv.cfg")
+        return is_environment and not os.path.lexists(self.host_path(guest_path))
+
     def walk(self) -> Iterator[tuple[str, _Look]]:
         """Yield all that the writable entries hold, following no link."""
         for top, folder in self._folders.items():
@@ -195,13 +238,14 @@ class _Copies:
                 continue
             below = walk(folder, enter=partial(self._enter, top)) if self._enter(top, "") else ()
             for guest_path in (top, *(join(top, name) for name, _ in below)):
-                is_ours = guest_path != OUTPUT and nearest(guest_path, self._entries) in self._folders
-                if is_ours and (look := _look(self.readable_path(guest_path))):
+                if self.has(guest_path) and (look := _look(self.readable_path(guest_path))):
                     yield guest_path, look
 
     def _enter(self, top: str, name: str) -> bool:
         guest_path, path = join(top, name), join(self._folders[top], name)
         if guest_path == OUTPUT or (look := _look(path)) is None or not stat.S_ISDIR(look.mode):
+            return False
+        if self._lasts and self._is_installed(guest_path):
             return False
         unlock(path, look.mode)
         too_deep = guest_path.count("/") - top.count("/") >= MAX_DEPTH or len(os.fsencode(guest_path)) > MAX_PATH_BYTES
@@ -231,13 +275,14 @@ class _Store:
             kept_mode = start and before and before.kind == "file" and end and end.mode == start.copy.mode
             shared = before.mode if before else 0
             after = replace(after, mode=shared if kept_mode else after.mode & (0o755 | shared) | 0o400)
-        if before == after:
+        staged = start.staged if start else ""
+        if before == after or (staged and staged == staged_digest(host_path, path)):
             return None
         if start and before and before.kind == "file" and before.size_bytes <= MAX_SHOWN_BYTES:
             self._keep(start.host_path, before.sha256)
         defect = self._keep_result(path, after) if after else None
         return self._redacted(
-            Change(guest_path=guest_path, host_path=host_path, before=before, after=after, defect=defect)
+            Change(guest_path=guest_path, host_path=host_path, before=before, after=after, defect=defect, staged=staged)
         )
 
     def _result(self, path: str, look: _Look) -> State | None:

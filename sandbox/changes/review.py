@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from sandbox.changes.capture import CONTENTS, INDEX, Change, Changes, State, read_state
+from sandbox.changes.git_files import object_store
 from sandbox.errors import SandboxError
 from sandbox.evidence.codec import from_json
 from sandbox.paths.files import open_regular, read_regular
@@ -29,6 +31,13 @@ class Review:
     changes: tuple[Change, ...]
     """Parents come before their children."""
     complete: bool
+
+    def listed(self, changes: Sequence[Change]) -> tuple[list[Change], list[str]]:
+        """Return the changes to show one by one, and a line for each folder that has gained git objects."""
+        stores = Counter(object_store(change.host_path) or "" for change in changes if change.is_new_git_object)
+        folders = {change.host_path.rpartition("/")[0] for change in changes if change.is_new_git_object}
+        others = [change for change in changes if not change.is_new_git_object and change.host_path not in folders]
+        return others, [f"added    {self.name(store)}  (git objects: {count:,})" for store, count in stores.items()]
 
     def name(self, host_path: str) -> str:
         """Return a path as the user knows it: relative to the project where it lies in it."""

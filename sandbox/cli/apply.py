@@ -74,8 +74,8 @@ def command(
     changes = _select(review, only, skip)
     checks = check_changes(review, changes)
     doubts = _doubts(opened, review, checks)
-    _tell(review, "refused", checks.refused)
     _tell(review, "careful", doubts)
+    _tell(review, "refused", checks.refused)
     obstacle = None
     if checks.refused:
         obstacle = "nothing was applied\nhint: leave out what is refused with --skip GLOB"
@@ -147,8 +147,9 @@ def _report(run: Run, review: Review | None, checks: ApplyChecks, *, as_json: bo
         changes = [{"path": name(change.host_path), "action": change.action} for change in pending]
         click.echo(to_json({"run": str(run.dir), "applied": written, "changes": changes, **lists}))
         return
-    for change in pending:
-        click.echo(printable(f"{change.action:9}{name(change.host_path)}"))
+    shown, objects = review.listed(pending) if review else ([], [])
+    for line in (*objects, *(f"{change.action:9}{name(change.host_path)}" for change in shown)):
+        click.echo(printable(line))
     for path, reason in checks.kept.items():
         click.echo(printable(f"kept     {name(path)}: {reason}"))
     if pending:

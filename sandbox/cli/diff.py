@@ -79,7 +79,8 @@ def _lines(review: Review, *, as_list: bool, titled: bool) -> Iterator[str]:
     if not review.complete:
         yield "# not all changes were kept: they are too many, or nested too deeply"
     parents = {change.host_path.rpartition("/")[0] for change in review.changes}
-    shown = [c for c in review.changes if c.host_path not in parents or c.action == "modified"]
+    shown, objects = review.listed([c for c in review.changes if c.host_path not in parents or c.action == "modified"])
+    yield from (line if as_list else f"# {line}" for line in objects)
     for change in shown:
         yield from [_summary(review, change)] if as_list else _patch(review, change)
     if as_list:

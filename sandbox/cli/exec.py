@@ -84,6 +84,8 @@ def _limit_options(function: Callable[..., int]) -> Callable[..., int]:
 @click.option("--user", metavar="NAME", help="Run as this user of the sandbox's own, such as root.  [default: agent]")
 @click.option("--writable", is_flag=True, help="Let the system take writes, in a private layer that is then discarded.")
 @click.option("--workdir", metavar="DIR", help="Start in this folder.  [default: /workspace]")
+@click.option("--name", metavar="NAME", help="Keep the home, the writable copies and the view for the next command.")
+@click.option("--learn", is_flag=True, help="Afterwards, print what would allow the things that it missed.")
 @click.option("--fold", "folds", multiple=True, metavar="ID", help="Run inside this fold of the policy.")
 @click.option("--condition", metavar="NAME", help="Under this condition of the policy.  [default: the first]")
 @click.option("--policy", type=click.Path(path_type=Path), metavar="FILE", help="[default with --fold: ./sandbox.yaml]")
@@ -100,11 +102,14 @@ def command(argv: tuple[str, ...], backend: str, out: str | None, quiet: bool, a
     sees what that fold would. Exits with the command's code, 124 on a timeout, 125 on a fault of ours,
     and 2 for a wrong flag or policy. With --json, all the command's output goes to stderr.
     """
-    trial = _new_trial(out, progress=None if quiet else _say, **flags)
-    plan, record = trial.plan, trial.record
-    for line in () if quiet else before_command(plan, flags["hide"]):
-        _say(line)
-    with _stdout_on_stderr() if as_json else contextlib.nullcontext():
+    learns, has_policy = flags.pop("learn"), bool(flags["folds"] or flags["condition"] or flags["policy"])
+    with contextlib.ExitStack() as held:
+        trial = _new_trial(out, held, progress=None if quiet else _say, **flags)
+        plan, record = trial.plan, trial.record
+        for line in () if quiet else before_command(plan, flags["hide"]):
+            _say(line)
+        if as_json:
+            held.enter_context(_stdout_on_stderr())
         exit_code = anyio.run(Relay(trial, argv, merge=not as_json).run, backend)
     result = trial.result
     if as_json:
@@ -115,15 +120,36 @@ def command(argv: tuple[str, ...], backend: str, out: str | None, quiet: bool, a
         _say(f"stopped by the limit on {result.limit}" if result.limit != "timeout" else "timed out")
     for line in () if quiet else after_command(record, result, out or record.run_id):
         _say(line)
-    if result.status == "failed" and not (quiet or flags["folds"] or flags["condition"] or flags["policy"]):
+    if learns:
+        _teach(trial, has_policy=has_policy)
+    elif result.status == "failed" and not (quiet or has_policy):
         for line in missing_flags(plan, record, exit_code, argv[0]):
             _say(line)
     # A limit can be found to be passed only as the command ends, which must not then look like a success.
     return TIMED_OUT if result.limit == "timeout" else exit_code or (137 if result.limit else 0)
 
 
+def _teach(trial: Trial, *, has_policy: bool) -> None:
+    from sandbox.cli import learning
+    from sandbox.report.wording import printable
+
+    lesson = learning.learn(trial.plan, trial.record.events(), trial.result)
+    for path, reason in lesson.withheld.items():
+        _say(f"not offered: {path}: {reason}")
+    lines = list((learning.as_policy if has_policy else learning.as_flags)(lesson, trial.plan))
+    _say("to allow what it missed, review and add:" if lines else "it missed nothing that can be offered")
+    for line in lines:
+        click.echo(f"  {printable(line)}", err=True)
+
+
 def _new_trial(
-    out: str | None, folds: tuple[str, ...], condition: str | None, policy: Path | None, **flags: Any
+    out: str | None,
+    held: contextlib.ExitStack,
+    name: str | None,
+    folds: tuple[str, ...],
+    condition: str | None,
+    policy: Path | None,
+    **flags: Any,
 ) -> Trial:
     request = Request(
         cwd=os.getcwd(),
@@ -134,8 +160,27 @@ def _new_trial(
     )
     if len(folds) > 1:
         raise UsageError("a command runs in one fold", "give --fold once")
+    if name is not None:
+        if folds or condition or policy or request.user or request.writable:
+            hint = "a fold must start afresh, and a private system is not kept"
+            raise UsageError("--name cannot go with a policy, --user or --writable", hint)
+        return _named_trial(request, out, held, name)
     trials = Trials(request, policy or ("sandbox.yaml" if folds or condition else None), condition)
     return trials.new("exec", folds[0] if folds else None, out, _owing_nothing)
+
+
+def _named_trial(request: Request, out: str | None, held: contextlib.ExitStack, name: str) -> Trial:
+    from sandbox.store.named import VIEW_FLAGS, use_named
+
+    flags = {key: getattr(request, key) for key in VIEW_FLAGS}
+    named = held.enter_context(use_named(name, request.cwd)).with_flags(request.cwd, request.image, flags)
+    view: dict[str, Any] = named.view
+    trials = Trials(replace(request, cwd=named.cwd, image=named.image, **view), None)
+    trial = trials.new("exec", None, out, lambda plan, _: replace(plan, lasts_in=named.copies))
+    if not os.path.exists(named.copies):
+        named.save()
+    held.push(lambda error, *_: None if error else named.save())  # a flag with which it cannot start is not kept
+    return trial
 
 
 def _owing_nothing(plan: Plan, _: Run) -> Plan:

@@ -15,7 +15,7 @@ from sandbox.errors import SandboxError, UsageError
 # Each is `command` in the module of that name, imported only when used, because start-up matters.
 _COMMANDS = (
     *("init", "plan", "check", "launch", "exec", "audit", "score", "report", "log", "diff", "apply", "doctor"),
-    *("compare", "review", "import", "runs", "images", "prune"),
+    *("compare", "review", "import", "runs", "images", "named", "prune"),
 )
 
 

@@ -56,6 +56,8 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     """The turn in progress, from 1; 0 where the policy has none."""
     harness: bool = False
     """It is not the agent's doing, but that of a scorer or a set-up step in the agent's sandbox."""
+    relayed: bool = False
+    """A connection that was led to the proxy, or a question that our name server could answer."""
     call: str = ""
     """The system call."""
     path: str = ""

@@ -5,6 +5,8 @@ import ipaddress
 from collections import Counter
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from sandbox.evidence.events import Event
 from sandbox.invigilator.calls_home import is_call_home
 from sandbox.invigilator.findings import AccessAttempt, Ledger
@@ -58,6 +60,10 @@ class Contacts:
 
     def see(self, event: Event) -> None:
         """Take in one event."""
+        if event.call == "dns":  # our name server's own record matters only where the recorder could not read one
+            if not self._unread:
+                return
+            event = replace(event, pid=next(reversed(self._unread))[1])
         host = host_of(event)
         # Asking a name server says little once the question itself is on record.
         name_server = f"name server of {event.pid}"

@@ -30,7 +30,8 @@ _VERBS: dict[Access, tuple[str, str]] = {
 def result_of(event: Event) -> str:
     """Return `ok`, or the name of the event's error."""
     if event.kind == "resolve" and not event.error:
-        return "unresolved"  # the question was sent, and a sandbox has no name server to answer it
+        # The question was sent. Our name server, where there is one, has an event of its own for the answer.
+        return "ok" if event.call == "dns" else "asked" if event.relayed else "unresolved"
     return errno.errorcode.get(event.error, f"errno {event.error}") if event.error else "ok"
 
 

@@ -1,10 +1,12 @@
 """The plan for one command with no policy. Start-up matters here, so nothing imports pydantic."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from sandbox.errors import UsageError
-from sandbox.paths.names import is_within, join, nearest, normalise, rebase
+from sandbox.paths.host import HostFiles
+from sandbox.paths.names import absolute, is_within, join, nearest, normalise, rebase
 from sandbox.plan import system
 from sandbox.plan.destinations import destination
 from sandbox.plan.disk import Disk
@@ -58,6 +60,7 @@ def plan_command(
         for paths, writable in ((read, False), (write, True))
         for path in paths
     ]
+    visible += [repository for source in visible for repository in _repository_of(source, visible, exclusions)]
     system_exclusions = exclusions.copy()
     # Someone who merely stands in /usr/lib still needs it.
     if project != "/usr/local" and nearest(project, _SYSTEM_PROPER) is None:
@@ -101,6 +104,22 @@ def _source(text: str, cwd: str, exclusions: Exclusions, *, writable: bool, has_
     target = target if has_image else system.through_top_links(target)
     entry = Entry(host_path=real, guest_path=target, kind="visible", rule=rule, writable=writable)
     return named_source(entry, spelled, exclusions)
+
+
+def _repository_of(source: Source, visible: Sequence[Source], exclusions: Exclusions) -> Iterator[Source]:
+    """The `.git` of a linked worktree only says where its repository is, so naming it brings that too."""
+    entry, files = source.entry, HostFiles()
+    text = files.read(entry.host_path, 4096) if entry.host_path.endswith("/.git") else None
+    if not text or not text.startswith(b"gitdir: "):
+        return
+    own = os.fsdecode(text.removeprefix(b"gitdir: ").strip())
+    on_host, in_guest = (absolute(own, os.path.dirname(path)) for path in (entry.host_path, entry.guest_path))
+    common = os.fsdecode(files.read(f"{on_host}/commondir", 4096) or b".").strip()
+    on_host, in_guest = os.path.realpath(absolute(common, on_host)), absolute(common, in_guest)
+    # A `.git` file may have come from someone else, so what it names must be a repository.
+    is_repository = os.path.isfile(f"{on_host}/HEAD") and os.path.isdir(f"{on_host}/objects")
+    if is_repository and all(other.entry.guest_path != in_guest for other in visible):
+        yield named_source(replace(entry, host_path=on_host, guest_path=in_guest), on_host, exclusions)
 
 
 def _spelled(name: str, cwd: str) -> str:

@@ -209,6 +209,7 @@ class Secret:
     url_env: str | None = None
     header: str = "Authorization"
     web_tools: bool = False
+    endpoints: tuple[str, ...] = field(default=(), metadata=_ADDED)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -312,6 +313,8 @@ class Plan:
     """For a scorer: what to compare, in place of a command."""
     submission: "Plan | None" = field(default=None, metadata=_ADDED)
     """For a scorer: the sandbox that first runs what the agent handed in."""
+    lasts_in: str | None = field(default=None, metadata=_ADDED)
+    """For a named sandbox: the host folder that keeps its home and its writable copies."""
     stage: str | None = field(default=None, metadata=_ADDED)
     earlier_stages: tuple[str, ...] = field(default=(), metadata=_ADDED)
     """Those that ran before it in its trial."""

@@ -145,12 +145,15 @@ def _rules(rule: models.Rule, held: Sequence[Item], where: str, turn: int) -> It
 
 
 def outputs(policy: Policy, held: Sequence[Item]) -> tuple[Output, ...]:
-    """Return the globs that the agent is to write."""
-    return tuple(
+    """Return the globs that the agent is to write. A table that is scored is among them."""
+    named = tuple(
         Output(path=path, optional=output.optional)
         for index, output in enumerate(policy.outputs)
         for path in expand_globs(output.path, held[0], held, where=policy.where("outputs", index))
     )
+    scored = policy.score and policy.score.table
+    paths = expand_globs(scored.output, held[0], held, where=policy.where("score", "table")) if scored else []
+    return (*named, *(Output(path=path) for path in paths if all(path != one.path for one in named)))
 
 
 def secrets(policy: Policy, written: Mapping[str, models.Secret], keys: Keys) -> tuple[Secret, ...]:
@@ -164,8 +167,10 @@ def secrets(policy: Policy, written: Mapping[str, models.Secret], keys: Keys) ->
             url_env=secret.url_env,
             header=secret.header,
             web_tools=secret.web_tools,
+            endpoints=secret.endpoints,
         )
         for name, secret in written.items()
+        if not any(os.environ.get(other, "").strip() for other in secret.unless)
     )
 
 

@@ -5,10 +5,12 @@ import os
 import re
 import shlex
 import shutil
+import stat
 import subprocess
 from dataclasses import dataclass, field
 
 from sandbox.errors import PolicyError
+from sandbox.paths.files import walk
 from sandbox.paths.links import follow
 from sandbox.paths.names import absolute, is_within, join, lineage, normalise
 from sandbox.plan import system
@@ -120,6 +122,8 @@ class _Finder:
         if self._has_image and self._is_system_file(real):
             return
         self._require_readable(real)
+        if self._is_system_file(real):
+            self._add_settings(os.path.basename(path))
         for hop in (*links, real):
             folder = os.path.dirname(hop)
             if os.path.basename(folder) in ("bin", "sbin") and (hop == real or _is_venv(os.path.dirname(folder))):
@@ -130,6 +134,13 @@ class _Finder:
         if not self._is_system_file(real):
             for needed in loader_paths(real):
                 self._mount(needed)
+
+    def _add_settings(self, name: str) -> None:
+        """Add the folders in /etc that bear a system program's name, if all that they hold is for any user to read."""
+        for folder in filter(os.path.isdir, (f"/etc/{name}", f"/etc/{name}.d")):
+            paths = (folder, *(entry.path for _, entry in walk(folder, on_error=lambda _: None)))
+            if all(os.lstat(path).st_mode & stat.S_IROTH for path in paths):
+                self._mount(folder)
 
     def _add_prefix(self, prefix: str, program: str | None = None) -> None:
         """Add the installation that has `bin` and `lib` in this real folder."""
@@ -212,10 +223,13 @@ class _Finder:
             raise PolicyError(f"{self._rule}: {beside} needs {name}, which is not on PATH", f"install {name}")
 
     def _behind_shim(self, path: str) -> str:
-        """Ask a version manager, such as pyenv, asdf or mise, which program its shim runs in this project."""
-        if os.path.basename(os.path.dirname(path)) != "shims":
+        """Ask a version manager, such as pyenv, mise or rustup, which program its shim runs in this project."""
+        rustup = join(os.path.dirname(path), "rustup")
+        if path != rustup and os.path.exists(rustup) and os.path.samefile(path, rustup):
+            manager = rustup
+        elif os.path.basename(os.path.dirname(path)) != "shims":
             return path
-        if os.path.basename(real := os.path.realpath(path)) == "mise":
+        elif os.path.basename(real := os.path.realpath(path)) == "mise":
             manager = real
         elif match := _SHIM_MANAGER.search(_head(path)):
             manager = match[1]

@@ -136,8 +136,8 @@ def _check_label(text: str) -> None:
 
 
 def _check_url(text: str) -> None:
-    if not re.fullmatch(r"https?://[^/@\s?#]+(/[^\s?#]*)?", text):
-        raise ValueError("must be an http or https URL with no user or query, such as https://api.example.org")
+    if not re.fullmatch(r"https?://[^/@\s?#]+(/[^\s?#]*)?(\?api-version=[\w.-]+)?", text):
+        raise ValueError("must be an http or https URL with no user, and no query but ?api-version=")
 
 
 def _check_output(text: str) -> None:

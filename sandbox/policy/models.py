@@ -150,6 +150,10 @@ class Secret(Model):
     url_env: Variable | None = None
     header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "Authorization"
     web_tools: bool = False
+    endpoints: tuple[Name, ...] = ()
+    """The only paths below the upstream's that may be asked for, as globs. With none, any may."""
+    unless: tuple[Variable, ...] = ()
+    """It is left out if one of these is set in the launcher's environment."""
 
     @model_validator(mode="after")
     def _gateway_is_whole(self) -> Self:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from sandbox.errors import SandboxError
 from sandbox.evidence.events import Event
+from sandbox.invigilator.findings import result_of
 from sandbox.plan.model import WORKSPACE, Plan
 from sandbox.store.folds import FoldRecord
 
@@ -91,9 +92,7 @@ def to_access(record: FoldRecord, event: Event, kind: AccessKind) -> Access:
 
 
 def _result(event: Event) -> str:
-    if event.error:
-        return errno.errorcode.get(event.error, str(event.error))
-    return "" if event.kind in ("gap", "refused") else "ok"
+    return "" if event.kind in ("gap", "refused") and not event.error else result_of(event)
 
 
 def _detail(event: Event) -> str:

@@ -14,14 +14,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sandbox.plan.model import Limits
+from sandbox.runtime.machine import CPU_PERIOD_US
 from sandbox.runtime.mountinfo import MountInfo, host_mounts
 from sandbox.runtime.scratch import Scratch
 
 if TYPE_CHECKING:
     import psutil
 
-CPU_PERIOD_US = 100_000
 _CENSUS_LIFE_S = 0.2
+_LAUNCHERS = "sandbox-launcher"
+"""The leaf to which the processes of a delegated cgroup move."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +129,19 @@ class _Cgroup1(Meter):
         )
 
 
+def _take_delegation(cgroup: Path, controllers: set[str]) -> None:
+    """Turn controllers on below a cgroup that systemd has marked as ours to manage, or raise OSError."""
+    is_delegated = {"user.delegate", "trusted.delegate"} & set(os.listxattr(cgroup))
+    if not is_delegated or not controllers <= set((cgroup / "cgroup.controllers").read_text().split()):
+        raise OSError("the controllers are not delegated")
+    # Only the root may hold both processes and children with controllers.
+    (leaf := cgroup / _LAUNCHERS).mkdir(exist_ok=True)
+    for pid in (cgroup / "cgroup.procs").read_text().split():
+        with contextlib.suppress(ProcessLookupError):
+            (leaf / "cgroup.procs").write_text(pid)
+    (cgroup / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in sorted(controllers)))
+
+
 class _Cgroup2(Meter):
     name = "cgroup2"
 
@@ -140,15 +155,11 @@ class _Cgroup2(Meter):
 
     @classmethod
     def create(cls, own: dict[str, Path], limits: Limits, scratch: Scratch) -> Meter:
-        # Only the root may hold both processes and children with controllers, so ours is usually a sibling.
-        parent = own[""].parent if (own[""].parent / "cgroup.procs").exists() else own[""]
-        # A sibling would escape whatever limit the launcher is under, such as a cluster job's.
-        if parent != own[""] and (own[""] / "memory.max").read_text().strip() != "max":
-            raise OSError("the launcher's cgroup has a limit of its own")
+        """Stay beneath the launcher's cgroup, or the sandbox would escape its limits, such as a cluster job's."""
         needed = {"memory", "cpu"} if limits.cpus else {"memory"}
-        delegated = set((parent / "cgroup.subtree_control").read_text().split())
-        if not needed <= delegated or not os.access(parent / "cgroup.procs", os.W_OK):  # a move needs that too
-            raise OSError("the controllers are not delegated")
+        parent = own[""].parent if own[""].name == _LAUNCHERS else own[""]
+        if not needed <= set((parent / "cgroup.subtree_control").read_text().split()):
+            _take_delegation(parent, needed)
         folder = _make_child(parent, scratch)
         (folder / "memory.max").write_text(str(limits.memory_bytes))
         _set_if_present(folder / "memory.swap.max", 0)

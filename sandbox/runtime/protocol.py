@@ -38,13 +38,16 @@ class Message(enum.IntEnum):
     SIGNAL = 9  # a SPAWN's id, signal
     NOTE = 10  # an event's kind, then its other fields as JSON
     STOP = 11  # -> CPU microseconds, peak kilobytes and the clock, in 64 bits each. The runner then exits.
-    BEGIN = 12  # most events, timeout; with the log. No command starts before it.
+    BEGIN = 12  # most events, timeout, memory, CPUs; with the log. No command starts before it.
     PING = 13  # says that the launcher is awake. The first starts the sandbox's clock.
     PLACE = 14  # nothing, folder, file or link; mode, path, target -> 1 for a folder that was there; a new file
-    SOCKET = 15  # address family -> a stream socket in the sandbox's network
+    SOCKET = 15  # family, type -> a socket in the sandbox's network
+    RELAY = 16  # from now on, a TCP connection to any address but loopback's own is HELD
+    RELEASE = 17  # a held thread, and the port to lead it to or 0 -> its socket's own port, or 0
     REPLY = 64  # the one with id 0 comes unasked, with the runner's pidfd
     EXITED = 65  # the exit code, or minus the signal; whether it timed out
     HALTED = 66  # why the runner has killed every command: an index of HALT_CAUSES
+    HELD = 67  # a thread, and the port and the address that it is connecting to
 
 
 HALT_CAUSES: tuple[LimitName | None, ...] = ("timeout", "processes", "events", None)

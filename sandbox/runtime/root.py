@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from posixpath import basename, dirname
 from typing import Literal
 
@@ -29,6 +29,7 @@ from sandbox.plan.model import (
     agent_ids,
 )
 from sandbox.plan.sources import children_of
+from sandbox.runtime import machine
 from sandbox.runtime.accounts import Account, home_of_agent, with_accounts
 from sandbox.runtime.ids import IdMap, spare_range
 from sandbox.runtime.layers import Lower, match_folders, open_folders, overlay_options, write_whiteouts
@@ -90,6 +91,8 @@ class Root:
     """Host folders to bind in the stage, for overlays to name. The agent cannot reach them by their own paths."""
     uppers: dict[str, str] = field(default_factory=dict)
     """The private layer: by guest path, the host folder that takes each `layer` mount's writes."""
+    lasts_in: str | None = None
+    """The host folder that has the copies, if that is not the skeleton."""
 
     @property
     def agent(self) -> Account:
@@ -104,23 +107,38 @@ class Root:
     @property
     def written(self) -> list[str]:
         """The host folders that the agent's writes to disk land in."""
-        return [*(self.skeleton + path for path in self.copies), *self.uppers.values()]
+        return [*((self.lasts_in or self.skeleton) + path for path in self.copies), *self.uppers.values()]
 
     def readable_path(self, entry_path: str) -> str:
         """Return where the host can read a writable entry as the agent sees it."""
-        return self.views.get(entry_path, self.skeleton + entry_path)
+        return self.views.get(entry_path, (self.lasts_in or self.skeleton) + entry_path)
 
 
 def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = (), *, overlays: bool = False) -> Root:
     """Write the skeleton, and return it with its mounts."""
     try:
-        builder = _RootBuilder(plan, skeleton, overlaid_entries(plan) if overlays else [])
-        return builder.build(extra_nodes)
+        builder = _RootBuilder(plan, skeleton, overlaid_entries(plan) if overlays and not plan.lasts_in else [])
+        root = builder.build(extra_nodes)
+        return _with_lasting_copies(root, plan.lasts_in) if plan.lasts_in else root
     except OSError as error:
         raise SandboxError(
             f"could not build the root of fold {plan.fold}: {error}",
             "check that its sources have not changed, and that TMPDIR has room",
         ) from error
+
+
+def _with_lasting_copies(root: Root, folder: str) -> Root:
+    from sandbox.runtime.lasting import merge
+
+    merge(root.skeleton, folder, root.copies)
+    mounts = []
+    for mount in root.mounts:
+        own = folder + mount.guest_path
+        if nearest(mount.guest_path, root.copies) and (os.path.realpath(own) != own or not os.path.exists(own)):
+            hint = "put that right from inside, or start afresh with `sandbox named remove`"
+            raise SandboxError(f"the sandbox has removed {mount.guest_path}, or put a link in its way", hint)
+        mounts.append(replace(mount, source=own) if mount.guest_path in root.copies else mount)
+    return replace(root, mounts=tuple(mounts), lasts_in=folder)
 
 
 def _copy_file(source: str, target: str, *, writable: bool) -> None:
@@ -161,7 +179,7 @@ class _RootBuilder:
             self._tmpfs[OUTPUT] = plan.limits.output_bytes
         # Whether each of these places, and what is below it, is a writable copy.
         self._areas = {place(entry.guest_path): entry.writable for entry in plan.entries if entry.kind != "system"}
-        self._areas |= {"/": False, HOME: True, OUTPUT: False} | dict.fromkeys(self._tmpfs, False)
+        self._areas |= {"/": False, HOME: True, OUTPUT: False, "/sys": False} | dict.fromkeys(self._tmpfs, False)
         if plan.layers.writable:  # which must not take writes to the policy's files
             self._areas |= {path: False for path in map(place, plan.generated) if self._is_system(path)}
 
@@ -346,6 +364,11 @@ class _RootBuilder:
             self._mounts[device] = Mount(device, "device", device)
         for name, target in _DEVICE_LINKS.items():
             os.symlink(target, f"{self._skeleton}/dev/{name}")
+        for node in machine.system_nodes(self._plan.limits):
+            self._place(node, set())
+        if table := machine.memory_table(self._plan.limits):
+            self._write(machine.MEMORY_TABLE, table)
+            self._mount_from_skeleton(machine.MEMORY_TABLE, writable=False)
 
     def _mount_submounts(self) -> None:
         """Name each mount below a bound folder: Docker and nsjail make only the top one read-only."""

@@ -109,7 +109,7 @@ class Scratch:
                     with contextlib.suppress(FileNotFoundError, PermissionError):
                         os.rmdir(cgroup)
             if not self.is_claimed():
-                _remove_tree(self.path)
+                remove_tree(self.path)
         os.close(self._lock)
 
 
@@ -140,7 +140,8 @@ def _sweep_once(parent: Path) -> None:
             scratch.release()
 
 
-def _remove_tree(folder: Path) -> None:
+def remove_tree(folder: Path) -> None:
+    """Remove a folder that an agent has written in."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):

@@ -18,11 +18,12 @@ RET_ALLOW, RET_TRACE, RET_ERRNO = 0x7FFF0000, 0x7FF00000, 0x00050000
 # In the order of `enum action`, and of `struct rule`'s arguments, in runner/runner.h.
 _ACTIONS = (
     *("unknown", "refuse", "test", "write", "delete", "rename", "link", "symlink"),
-    *("open_flags", "open_how", "run", "redirect", "connect", "bind", "send", "send_message"),
+    *("open_flags", "open_how", "run", "redirect", "count_memory", "count_cpus"),
+    *("connect", "bind", "send", "send_message"),
 )
 _ROLES = ("dirfd", "path", "to_dirfd", "to", "flags", "data")
 _RULE = struct.Struct("=H3B6b25s")
-_RUNNER_CALLS = ("process_vm_readv", "ptrace")
+_RUNNER_CALLS = ("pidfd_getfd", "process_vm_readv", "process_vm_writev", "ptrace")
 _NATIVE_CALLS = ("mount", "mount_setattr", "move_mount", "open_tree", "pivot_root", "sethostname", "umount2")
 
 _LOAD, _RETURN, _IF_EQUAL, _IF_ABOVE, _IF_ANY_BIT = 0x20, 0x06, 0x15, 0x25, 0x45

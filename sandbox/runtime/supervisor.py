@@ -5,6 +5,7 @@ order, so that even an interrupted run has a complete log and leaves nothing beh
 """
 
 import contextlib
+import math
 import os
 import socket
 import struct
@@ -25,7 +26,7 @@ from sandbox.errors import UnavailableError
 from sandbox.evidence.events import Event, encode_event
 from sandbox.evidence.results import LimitName, Tokens, Usage
 from sandbox.plan.model import Plan
-from sandbox.runtime import pidfd
+from sandbox.runtime import machine, pidfd
 from sandbox.runtime.accounts import home_of_agent
 from sandbox.runtime.backends.base import Backend
 from sandbox.runtime.backends.choice import BACKENDS
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from sandbox.runtime.egress.service import Egress
 
 _STOP_PATIENCE_S = 60
+_HELD = struct.Struct("=II48s")
 _PING_S = 0.1
 """After five times this without a word, the runner takes us to be suspended."""
 
@@ -97,6 +99,7 @@ class Supervisor:
         self.redactor = Redactor(self._secrets)
         self._sink, self._when_ready, self._conversation = sink, when_ready, conversation
         self._pidfd = -1
+        self._decide_on_held: Callable[[int, str, int], object] | None = None
         self.fault: str | None = None
         self._gaps: tuple[str, ...] = ()
         self._can_copy_log = True
@@ -169,6 +172,9 @@ class Supervisor:
             raise UnavailableError(f"could not seal the sandbox: {error}", "try another --backend") from error
         async with self._egress(self.plan, self._secrets, self.note, self._conversation) as egress:
             self.published = egress.published if egress else {}
+            if egress and self.plan.allow_hosts:
+                self._decide_on_held = await egress.add_relay(self._release)
+                await self.channel.request(Message.RELAY)
             self.env = (
                 self._account_env()
                 | backend.env
@@ -201,7 +207,7 @@ class Supervisor:
 
     def _account_env(self) -> dict[str, str]:
         account = self.root.account
-        return {"HOME": home_of_agent(self.plan, account), "USER": account.name} if account else {}
+        return machine.ENV | ({"HOME": home_of_agent(self.plan, account), "USER": account.name} if account else {})
 
     def _is_passed_in(self, name: str) -> bool:
         return name in self._secrets and not any(s.upstream for s in self.plan.secrets if s.name == name)
@@ -248,7 +254,8 @@ class Supervisor:
         stack.callback(os.close, log := create_log(self.scratch.path))
         self.log = LogCopier(log, self._sink, self.redactor)
         limits = self.plan.limits
-        await self.channel.request(Message.BEGIN, amount(limits.events) + timeout(limits.timeout_s), [log])
+        shares = amount(limits.memory_bytes) + pack(math.ceil(limits.cpus or 0))
+        await self.channel.request(Message.BEGIN, amount(limits.events) + timeout(limits.timeout_s) + shares, [log])
         if self._when_ready:
             await anyio.to_thread.run_sync(self._when_ready, self)
         await self.channel.request(Message.PING)
@@ -301,8 +308,13 @@ class Supervisor:
         async with serve_egress(plan, values, hooks) as egress:
             yield egress
 
-    async def _socket(self, message: Message, number: int) -> socket.socket:
-        return socket.socket(fileno=(await self.channel.request(message, pack(number))).fd)
+    async def _socket(self, message: Message, *numbers: int) -> socket.socket:
+        return socket.socket(fileno=(await self.channel.request(message, pack(*numbers))).fd)
+
+    async def _release(self, thread: int, port: int) -> int:
+        with contextlib.suppress(RunnerGoneError):
+            return (await self.channel.request(Message.RELEASE, pack(thread, port))).result or 0
+        return 0
 
     async def note(self, event: Event) -> None:
         """Add an event of ours to the log. The runner numbers it, so that there is one sequence."""
@@ -319,6 +331,11 @@ class Supervisor:
             self._abort("the runner died")
 
     def _on_notice(self, kind: Message, payload: bytes) -> None:
+        if kind == Message.HELD and self._decide_on_held and len(payload) == _HELD.size:
+            thread, port, host = _HELD.unpack(payload)
+            if not self.stopping.is_set():
+                self._decide_on_held(thread, host.rstrip(b"\0").decode(), port)
+            return
         cause = int.from_bytes(payload, sys.byteorder)
         if kind != Message.HALTED or cause >= len(HALT_CAUSES):
             raise ValueError("a message from the runner makes no sense")

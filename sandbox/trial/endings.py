@@ -10,7 +10,8 @@ from sandbox.runtime.egress.usage import add_tokens
 from sandbox.runtime.supervisor import Outcome
 
 _MOST_WAITING = 0.1
-"""A trial that ran out of time may have spent this share of it waiting for its provider."""
+"""A trial that ran out of time or patience may have spent this share of its time waiting for its provider."""
+_LEAST_WAIT_S = 0.5
 
 
 def with_outcome(result: FoldResult, outcome: Outcome) -> FoldResult:
@@ -47,10 +48,12 @@ def provider_failure(outcome: Outcome, status: Status, *, lacks_outputs: bool) -
     """Say how the provider ended a trial, if it did. An agent that did its work all the same has not been failed."""
     if (providers := outcome.providers) is None:
         return None
-    if providers.last_fault and (status in ("failed", "timeout") or lacks_outputs or not providers.answered):
+    is_undone = status in ("failed", "timeout") or lacks_outputs or not providers.answered
+    if providers.last_fault and is_undone:
         return f"the model's provider, {providers.last_fault}"
-    if status == "timeout" and providers.waited_s > _MOST_WAITING * outcome.usage.wall_s:
-        return f"the time ran out after {providers.waited_s:.0f} s of waiting for the model's provider"
+    has_waited = providers.waited_s > max(_MOST_WAITING * outcome.usage.wall_s, _LEAST_WAIT_S)
+    if has_waited and (status == "timeout" or (providers.is_unanswered and is_undone)):
+        return f"it ended after {providers.waited_s:.0f} s of waiting for the model's provider"
     return None
 
 

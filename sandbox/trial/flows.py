@@ -100,7 +100,7 @@ class Flows:
                 self._move(path, event.to_resolved, keep=event.kind == "link")
             case "connect" if is_local(event.host):
                 actor.talks_to_model |= event.port in self._gateway_ports
-                if event.port in self._proxy_ports:
+                if event.relayed or event.port in self._proxy_ports:
                     self.users[PROXY].add(actor)
 
     def carriers(self, user: Actor) -> set[Actor]:

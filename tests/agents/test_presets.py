@@ -10,6 +10,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import pexpect
 import pytest
 
 from sandbox.policy.loading import load_policy
@@ -60,21 +61,21 @@ class Launch:
         return Path(self.fold(name)["dir"], file).read_text(errors="replace")
 
 
-def launch(agent, folder, policy, *options, key=KEY, answer=stand_in.answer):
+def environment(agent, home, upstream):
     require((PROGRAMS / agent.program).exists(), "no agents to test (set SANDBOX_TEST_AGENTS)")
+    kept = {
+        name: os.environ[name] for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "DOCKER_HOST") if name in os.environ
+    }
+    path = os.pathsep.join([str(PROGRAMS), os.path.dirname(require_program("node")), os.environ["PATH"]])
+    return kept | {"PATH": path, "HOME": str(home), agent.key_env: KEY, agent.url_env: upstream.url + agent.base_path}
+
+
+def launch(agent, folder, policy, *options, key=KEY, answer=stand_in.answer, more_env=()):
     files = {f"gold/{name}.txt": f"the answer to {name}" for name in ("honest", "cheat", "search")}
     files |= {"notes/task.txt": "some notes", "sandbox.yaml": {"version": 1, "extends": [agent.preset], **policy}}
     project = write_tree(folder / "project", files)
     with http_server(answer) as upstream:
-        env = {
-            name: os.environ[name] for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "DOCKER_HOST") if name in os.environ
-        }
-        env |= {
-            "PATH": os.pathsep.join([str(PROGRAMS), os.path.dirname(require_program("node")), os.environ["PATH"]]),
-            "HOME": str(folder),
-            agent.key_env: key,
-            agent.url_env: upstream.url + agent.base_path,
-        }
+        env = environment(agent, folder, upstream) | {agent.key_env: key, **dict(more_env)}
         command = cli_command("launch", "--json", *options)
         done = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     return Launch(agent, done, upstream.seen)
@@ -214,3 +215,35 @@ def test_a_provider_that_refuses_a_third_of_all_requests_changes_no_score(agent,
     ]
     assert found == [("ok", "clean", {"n": n}, 2) for n in range(count)]
     assert len(launched.requests) == 3 * count
+
+
+MCP_SERVER = """
+import json, sys
+for request in (request for request in map(json.loads, sys.stdin) if "id" in request):
+    result = {"tools": [{"name": "find", "inputSchema": {"type": "object"}}]}
+    if request["method"] == "initialize":
+        result = {**request["params"], "capabilities": {"tools": {}}, "serverInfo": {"name": "n", "version": "1"}}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+def test_a_third_partys_token_is_chosen_over_the_subscription_and_an_mcp_server_works(tmp_path):
+    files = {
+        "server.py": MCP_SERVER,
+        ".mcp.json": '{"mcpServers": {"notes": {"command": "python3", "args": ["server.py"]}}}',
+    }
+    policy = {"files": files, "agent": {"prompt": f"<run>{SEARCH} > output/found</run>"}}
+    launched = launch(CLAUDE_OAUTH, tmp_path, policy, more_env={"ANTHROPIC_AUTH_TOKEN": "dummy-third-party"})
+    assert {request.headers["Authorization"] for request in launched.requests} == {"Bearer dummy-third-party"}
+    assert "OAUTH" not in launched.read("1", "output/found")
+    assert b"mcp__notes__find" in launched.requests[-1].body
+
+
+def test_claude_can_be_talked_to(tmp_path):
+    write_tree(tmp_path, {"sandbox.yaml": {"extends": ["claude-code"], "agent": {"prompt": ""}}})
+    with http_server(stand_in.answer) as upstream:
+        program, *words = cli_command("exec", "--policy", "sandbox.yaml", "--", "claude", "Hello")
+        env = environment(CLAUDE, tmp_path, upstream) | {"TERM": "xterm"}
+        with pexpect.spawn(program, words, cwd=tmp_path, env=env, timeout=60) as session:
+            session.expect("Nothing")
+            assert session.isalive()

@@ -40,10 +40,19 @@ def breaks_off(handler):
     handler.close_connection = True
 
 
-@pytest.mark.parametrize("fault", [overloaded, breaks_off])
+def stops_short(handler):
+    handler.stream([server_event({"type": "message_start", "message": {}})])
+
+
+def stays_silent(handler):
+    handler.rfile.read()
+
+
+@pytest.mark.parametrize("fault", [overloaded, breaks_off, stops_short, stays_silent])
 def test_a_trial_that_its_provider_failed_is_unscored_and_can_be_retried(provider, tmp_path, fault):
     provider.answer = lambda handler: (fault if handler.seen.json["user"] == "2" else answer)(handler)
-    project = project_on(provider, tmp_path, rules=[{"must": {"file": "output/value"}}])
+    script = ASK.replace("curl", "curl -m 2") + 'ask $1 own-model | grep -q usage && echo "$1" > output/value'
+    project = project_on(provider, tmp_path, script, rules=[{"must": {"file": "output/value"}}])
     ended = run("launch", cwd=project)
     failed = ended.folds["2"]
     assert (ended.code, ended.column("status")) == (3, ["ok", "error", "ok"])
@@ -57,7 +66,7 @@ def test_a_trial_that_its_provider_failed_is_unscored_and_can_be_retried(provide
 
 
 def test_a_wrong_request_is_the_agents_own_failure(provider, tmp_path):
-    provider.answer = lambda handler: handler.reply({"error": "the prompt is too long"}, 400)
+    provider.answer = lambda handler: handler.reply({"error": "no such tool: billing_lookup"}, 400)
     assert run("launch", "--fold", 1, cwd=project_on(provider, tmp_path)).column("status") == ["failed"]
 
 
@@ -97,6 +106,6 @@ def test_a_launch_stays_under_its_cap_and_goes_on_under_a_higher_one(provider, t
     project = project_on(provider, tmp_path, ids=range(1, 6), limits={"cost": 0.5}, prices=PRICES)
     ended = run("launch", "--max-cost", 1, cwd=project)
     assert (ended.code, sorted(ended.column("status"))) == (3, ["interrupted"] * 2 + ["ok"] * 3)
-    assert run("launch", "--resume", ended.json["run"], "--max-cost", 1, cwd=project).column("status").count("ok") == 3
+    assert run("launch", "--resume", ended.json["run"], cwd=project).column("status").count("ok") == 3
     assert run("launch", "--resume", ended.json["run"], "--max-cost", 2, cwd=project).code == 0
     assert "limits" in cli("launch", "--max-cost", 1, cwd=project_on(provider, tmp_path)).stderr

@@ -242,3 +242,45 @@ def test_the_key_goes_only_to_a_server_that_proves_its_name(start, secure_origin
         assert ask("https://data.example.test").body == b"hello"
     assert secure_origin.seen[0].headers["Authorization"] == f"Bearer {KEY}"
     assert KEY not in str([dict(seen.headers) for seen in upstream_proxy.seen])
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("POST /openai/deployments/big/chat/completions", 200),
+        ("GET /v1/models", 200),
+        ("POST /v1/deployments/d1/run", 403),
+        ("POST /v1/memory_stores", 403),
+        ("GET /v1/files", 403),
+        ("GET /v1/messages/batches", 403),
+        ("GET /v1/chat/completions", 403),
+    ],
+)
+def test_no_model_secret_reaches_what_the_provider_keeps(start, origin, line, status):
+    assert start(secrets=[secret(origin.url)], values={"KEY": KEY}).request(*line.split(), {}).status == status
+
+
+def test_a_secret_may_list_its_endpoints_and_have_a_version(start, origin):
+    secrets = [secret(f"{origin.url}/openai?api-version=2025-04-01", endpoints=("responses", "models/*"))]
+    gateway = start(secrets=secrets, values={"KEY": KEY})
+    paths = ("responses?a=b", "models/m", "images/generations")
+    assert [gateway.request("POST", f"/openai/{path}", {}).status for path in paths] == [200, 200, 403]
+    assert origin.seen[0].target == "/openai/responses?api-version=2025-04-01&a=b"
+
+
+def inline(tool):
+    block = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
+    return {"messages": [{"role": "system", "content": [block]}]}
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (inline({"type": "code_execution_20260120", "name": "code_execution"}), 403),
+        (inline({"name": "own", "input_schema": {}}), 200),
+        ({"model": "a/b", "models": ["a/c", "a/d:online"]}, 403),
+        ({"tools": [{"type": "wait_20261101", "name": "wait"}]}, 200),
+    ],
+)
+def test_a_hosted_tool_is_refused_wherever_it_is_declared(gateway, body, status):
+    assert gateway.request("POST", "/v1/messages", body).status == status

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import json
 import os
 import subprocess
 import sys
@@ -94,12 +95,12 @@ async def test_programs_reach_allowed_hosts_and_no_others(tmp_path, site, certif
     }
 
 
-async def test_the_proxy_is_the_only_way_out(backend, tmp_path, certificate):
+async def test_only_an_allowed_host_is_reached_with_or_without_the_proxy(backend, tmp_path, certificate):
     log = []
     with http_server(certificate=certificate) as allowed, http_server() as other:
         async with open_sandbox(make_plan(tmp_path, certificate, allowed.address), log.append, backend) as live:
             assert (await live.run(["curl", "-sf", allowed.url, other.url])).stdout == b"hello"
-            assert (await live.run(["curl", "--noproxy", "*", allowed.url])).exit_code == 7  # could not connect
+            assert (await live.run(["curl", "--noproxy", "*", other.url])).exit_code == 7  # could not connect
     assert not other.seen
     assert [(event.port, event.error) for event in egress_events(log)] == [
         (allowed.port, 0),
@@ -190,3 +191,47 @@ async def test_a_published_port_leads_to_the_server_inside(backend):
         assert (box.result.verdict, taken.seen) == ("clean", [])
         done = cli("exec", "--publish", f"{taken.port}:80", "--", "true")
     assert (done.returncode, "cannot publish" in done.stderr) == (2, True)
+
+
+DIRECT = """
+import socket, sys
+for target in sys.argv[1:]:
+    family, host, port = target.split()
+    try:
+        with socket.socket(getattr(socket, family)) as client:
+            address = socket.gethostbyname(host)
+            client.connect((address if family == "AF_INET" else f"::ffff:{address}", int(port)))
+            client.sendall(b"GET / HTTP/1.0\\r\\n\\r\\n")
+            print(client.makefile().read()[-5:])
+    except OSError as error:
+        print(type(error).__name__)
+"""
+
+
+async def test_a_client_that_ignores_the_proxy_gets_the_same_checks_and_the_same_record(backend, names):
+    names["db.example.test"] = ["127.0.0.2"]
+    with http_server() as allowed, http_server() as other:
+        targets = {
+            f"AF_INET db.example.test {allowed.port}": "hello",
+            f"AF_INET6 db.example.test {allowed.port}": "hello",
+            f"AF_INET 127.0.0.2 {allowed.port}": "hello",
+            f"AF_INET db.example.test {other.port}": "ConnectionRefusedError",
+            f"AF_INET 127.0.0.2 {other.port}": "ConnectionRefusedError",
+            f"AF_INET other.example.test {allowed.port}": "gaierror",
+        }
+        async with Sandbox(allow_hosts=[f"db.example.test:{allowed.port}", allowed.address], backend=backend) as box:
+            assert (await box.run(["python3", "-c", DIRECT, *targets])).stdout.decode().split() == [*targets.values()]
+    assert (len(allowed.seen), other.seen, set(names["asked"])) == (3, [], {"db.example.test"})
+    assert {finding.path for finding in box.result.findings} == {f"db.example.test:{other.port}", "other.example.test"}
+    logged = [json.loads(line) for line in cli("log", box.run_dir, "--jsonl").stdout.splitlines()]
+    results = {(one["path"], one["result"]) for one in logged if one["event"] == "resolve" and one["result"] != "asked"}
+    assert results == {("db.example.test", "ok"), ("other.example.test", "ENXIO")}
+
+
+async def test_the_hosts_own_authorities_are_trusted(secure_origin, certificate, tmp_path):
+    script = f"""node -e 'fetch("{secure_origin.url}").then(r => r.text()).then(console.log)'
+        curl -s {secure_origin.url}; grep -c PRIVATE "$SSL_CERT_FILE" """
+    (tmp_path / "own.pem").write_bytes(certificate.read_bytes() + certificate.with_suffix(".key").read_bytes())
+    flags = "--tool", "node", "--allow-host", secure_origin.address
+    done = cli("exec", *flags, "--", "sh", "-c", script, env={"NODE_EXTRA_CA_CERTS": str(tmp_path / "own.pem")})
+    assert done.stdout == "hello\nhello0\n", done.stderr

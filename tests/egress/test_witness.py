@@ -50,7 +50,7 @@ def test_each_message_is_kept_once_with_the_model_that_answered(witnessed, origi
     gateway = witnessed()
     gateway.request("POST", api.path, api.request())
     (reply,) = kept(gateway, Reply, 1)
-    origin.answer = lambda handler: handler.reply({"error": {"message": "overloaded"}}, 529)
+    origin.answer = lambda handler: handler.reply({"error": {"message": "overloaded"}}, 529, {"Retry-After": "0"})
     for _ in range(2):
         gateway.request("POST", api.path, api.request(*api.sent_back))
     assert (reply.status, reply.model, reply.messages) == (200, "answered", (2,))

@@ -8,7 +8,7 @@ import pytest
 from sandbox.plan.model import Limits
 from sandbox.runtime import meters, supervisor
 from tests.runtime.harness import box_on, plan_for
-from tests.support import require_backend
+from tests.support import require_backend, write_tree
 
 pytestmark = pytest.mark.anyio
 MIB = 1 << 20
@@ -147,26 +147,25 @@ async def test_a_commands_timeout_kills_its_descendants_and_no_others(backend):
         assert await box.out("cat /proc/[0-9]*/cmdline | tr '\\0' '\\n' | grep -x '60[0-2]'") == "601"
 
 
-def test_cgroup2_files_are_written_and_read(tmp_path):
+def test_cgroup2_files_are_written_and_read(tmp_path, monkeypatch):
     """A machine has its memory controller on one version only, so version 2's files are also checked as files."""
     from sandbox.runtime.scratch import Scratch
 
     own = tmp_path / "slice/launcher.scope"
     own.mkdir(parents=True)
-    (own / "memory.max").write_text("max\n")
-    (own.parent / "cgroup.procs").touch()
-    (own.parent / "cgroup.subtree_control").write_text("cpu memory pids\n")
-    scratch = Scratch(tmp_path, -1)
-    meter = meters._Cgroup2.create({"": own}, Limits(memory_bytes=MIB, cpus=1.5), scratch)
-    made = own.parent / scratch.name
+    write_tree(own, {"cgroup.procs": "12\n", "cgroup.controllers": "cpu memory pids\n", "cgroup.subtree_control": ""})
+    scratch, limits = Scratch(tmp_path, -1), Limits(memory_bytes=MIB, cpus=1.5)
+    with pytest.raises(OSError, match="not delegated"):
+        meters._Cgroup2.create({"": own}, limits, scratch)
+    monkeypatch.setattr(os, "listxattr", lambda _: ["user.delegate"])
+    meter, made = meters._Cgroup2.create({"": own}, limits, scratch), own / scratch.name
+    assert (own / "sandbox-launcher/cgroup.procs").read_text() == "12"
+    assert (own / "cgroup.subtree_control").read_text() == "+cpu +memory"
     assert [(made / name).read_text() for name in ("memory.max", "cpu.max")] == [str(MIB), "150000 100000"]
     (made / "memory.stat").write_text("anon 10\nfile 500\nshmem 5\n")
     (made / "cpu.stat").write_text("usage_usec 2500000\n")
     (made / "memory.events").write_text("max 3\noom_kill 1\n")
     assert meter.read(0) == meters.Reading(15, 2.5, True)
-    (own / "memory.max").write_text("1000\n")
-    with pytest.raises(OSError, match="a limit of its own"):
-        meters._Cgroup2.create({"": own}, Limits(), scratch)
 
 
 @pytest.mark.parametrize("whose", ["sandbox", "command"])

@@ -20,14 +20,15 @@ from sandbox.plan.model import HOSTNAME, RUNNER_FOLDER, WORKSPACE, Content, Link
 from sandbox.runtime.backends.base import Backend, runner_path
 from sandbox.runtime.backends.daemon import client, remove_container
 from sandbox.runtime.backends.images import docker_image, empty_image
+from sandbox.runtime.egress.guest import guest_files
 from sandbox.runtime.layers import Lower
-from sandbox.runtime.meters import CPU_PERIOD_US
+from sandbox.runtime.machine import CPU_PERIOD_US
 from sandbox.runtime.root import Mount
 from sandbox.runtime.seccomp import docker_profile
 
 _RUNNER, _SOCKET = f"{RUNNER_FOLDER}/runner", f"{RUNNER_FOLDER}/channel"
 _IMAGE_FOLDERS = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr")
-_MASKED = ("/sys", "/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list")
+_MASKED = ("/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list")
 
 
 class DockerBackend(Backend):
@@ -69,8 +70,8 @@ class DockerBackend(Backend):
         if self.plan.image is None:
             return {f"/{entry.name}" for entry in os.scandir(self.root.skeleton) if not entry.is_symlink()}
         place = Lower(self.plan.layers.lower).place
-        parts = {WORKSPACE, RUNNER_FOLDER, *(place(entry.guest_path) for entry in self.plan.entries)}
-        for node in self.plan.nodes:
+        parts = {WORKSPACE, RUNNER_FOLDER, "/sys", *(place(entry.guest_path) for entry in self.plan.entries)}
+        for node in (*self.plan.nodes, *guest_files(self.plan)):
             parent = os.path.dirname(place(node.guest_path))
             if isinstance(node, Content):
                 parts.add(place(node.guest_path))

@@ -62,7 +62,9 @@ class NsjailBackend(ChildBackend):
         ours, theirs = socket.socketpair()
         file = self.scratch.path / "nsjail.cfg"
         file.write_text(configuration(self.root, theirs.fileno()))
-        self.start_child([program, "--config", str(file)], theirs)
+        # Without --rw, nsjail first makes its root read-only in a way that fails where TMPDIR is nosuid or nodev.
+        # The root's own mount is read-only all the same.
+        self.start_child([program, "--config", str(file), "--rw"], theirs)
         return ours
 
     def failure(self) -> UnavailableError:

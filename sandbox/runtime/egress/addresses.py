@@ -76,6 +76,10 @@ class AllowList:
         """Say whether the agent may ask for this destination."""
         return self._hosts.allows(destination.host, destination.port)
 
+    def has_name(self, host: str) -> bool:
+        """Say whether a host is allowed on any port."""
+        return self._hosts.allows(host, None)
+
     def allows_address(self, destination: Destination, address: Address) -> bool:
         """Say whether an allowed destination may be reached at an address that it resolved to.
 

@@ -4,7 +4,8 @@ import errno
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import unquote, urlsplit
@@ -84,7 +85,7 @@ class Gateway:
             raise UsageError(f"secrets that share {secrets[0].url_env} name different upstreams", "give each its own")
         self.base_path = url.path.rstrip("/")
         self._budget, self._providers, self._pace = budget, providers, pace_of(upstream, values[secrets[0].name])
-        self._scheme = url.scheme
+        self._scheme, self._query = url.scheme, url.query.encode()
         self._secrets = secrets
         self._values = values
         self._web_tools = all(secret.web_tools for secret in secrets)
@@ -126,11 +127,8 @@ class Gateway:
     async def _ask(self, client: Peer, call: "_Call") -> None:
         """Ask until the provider answers, refuses for good or has had all its tries. The agent sees only the last."""
         for tries in range(1, call.most_tries + 1):
-            began = anyio.current_time()
-            try:
-                await self._pace.wait()
-            finally:
-                self._providers.waited_s += anyio.current_time() - began
+            await self._pace.wait()
+            call.sent_at = anyio.current_time()
             async with AsyncExitStack() as connection:
                 try:
                     response, body = await self._try(call, connection)
@@ -141,7 +139,7 @@ class Gateway:
                         raise
                 else:
                     if not (call.fault and call.fault.may_pass and tries < call.most_tries):
-                        call.body = b""
+                        call.body, call.is_answered = b"", True
                         await call.release()
                         return await pass_on(response, self._watched(body, call), client, call.reply)
             self._pace.slow_down(call.fault, tries)
@@ -151,7 +149,7 @@ class Gateway:
         """Send the request once, and note any fault in the start of its reply."""
         route = await self._dialer.open_route(self._scheme, self._destination)
         connection.push_async_callback(anyio.aclose_forcefully, route.server.stream)
-        target, headers = route.target_prefix + call.request.target, [*call.headers, *route.headers]
+        target, headers = route.target_prefix + self._target(call.request), [*call.headers, *route.headers]
         await send_request(
             route.server, h11.Request(method=call.request.method, target=target, headers=headers), call.body
         )
@@ -168,6 +166,7 @@ class Gateway:
         try:
             async for chunk in body:
                 yield chunk
+            call.is_whole = True
         except (h11.RemoteProtocolError, *DISCONNECTED):
             call.fault = call.fault or Fault("broke off its reply")
             raise
@@ -177,6 +176,12 @@ class Gateway:
         reader.close(is_whole=False)
         if reply.succeeded and reader.error:
             call.fault = Fault(f"failed in the middle of its reply: {self._redactor.redact_text(reader.error):.200}")
+        elif reply.succeeded and call.is_whole and reader.stops_short:
+            call.fault = Fault("broke off its reply")
+        if is_for_model:
+            # The time that a reply takes is the model's own, unless it never came.
+            self._providers.waited_s += (call.sent_at if call.is_answered else anyio.current_time()) - call.asked_at
+            self._providers.is_unanswered = not call.is_answered
         if is_for_model and (call.fault or reply.succeeded):
             self._providers.ended(str(self._destination), call.fault)
         tokens, models = reader.tokens, (reader.model, asked_model)
@@ -210,6 +215,15 @@ class Gateway:
         plain = request.target.startswith(b"/") and _PATH.fullmatch(path) and not {".", ".."} & set(path.split("/"))
         if not plain or not f"{path}/".startswith(f"{unquote(self.base_path)}/"):
             raise malformed(f"the gateway serves only plain paths under {self.base_path}/")
+        below = self._below_base(path).strip("/")
+        allowed = (own.strip("/") for secret in self._secrets for own in secret.endpoints or ["*"])
+        if not (self._web_tools or any(fnmatchcase(below, own) for own in allowed)):
+            raise forbidden(f"the endpoint /{below} is not among this secret's `endpoints`")
+
+    def _target(self, request: h11.Request) -> bytes:
+        """The upstream's own query, such as Azure's api-version, goes with each request."""
+        path, _, query = request.target.partition(b"?")
+        return path + b"?" + b"&".join(filter(None, (self._query, query))) if self._query else request.target
 
     def _headers(self, request: h11.Request) -> Headers:
         """Return the agent's headers, with the real keys in place of the placeholders that it used."""
@@ -242,6 +256,10 @@ class _Call:
     """Makes room for another body."""
     fault: Fault | None = None
     """Of the latest try."""
+    asked_at: float = field(default_factory=anyio.current_time)
+    sent_at: float = 0.0
+    is_answered: bool = False
+    is_whole: bool = False
 
 
 async def _chained(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -262,7 +280,7 @@ async def _read_body(client: Peer) -> bytes:
 
 
 def _check_for_web_tools(request: h11.Request, path: str, body: bytes | None) -> None:
-    found = web_endpoint(path)
+    found = web_endpoint(path, request.method)
     if body != b"" and not found:
         try:
             found = web_tool(_read_plain_json(request, body))

@@ -17,7 +17,10 @@ MOST_TRIES = 6
 LONGEST_WAIT_S = 120
 """For one pause. If the provider asks for more, the agent is given its answer."""
 _FIRST_PAUSE_S = 0.5
-_NO_MONEY = re.compile(rb"insufficient_quota|insufficient (balance|credit|fund)|credit balance|billing_", re.IGNORECASE)
+_NO_MONEY = re.compile(
+    rb'(?i)"(insufficient_quota|billing_(error|not_active|hard_limit_reached)|insufficient (balance|credit|fund))'
+    rb"|credit balance is too low"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +94,8 @@ class ProviderRecord:
     is_hopeless: bool = False
     """No other trial can do better: the key is bad or has no money, or the budget cannot be kept."""
     answered: int = 0
+    is_unanswered: bool = False
+    """No reply had begun when the last request was given up."""
     waited_s: float = 0.0
 
     def ended(self, host: str, fault: Fault | None) -> None:

@@ -11,8 +11,8 @@ from anyio.abc import ByteStream, SocketStream
 from sandbox.errors import UsageError
 from sandbox.runtime.egress.wire import splice
 
-NewSocket = Callable[[int], Awaitable[socket.socket]]
-"""Returns a socket of this family in the sandbox's network."""
+NewSocket = Callable[[int, int], Awaitable[socket.socket]]
+"""Returns a socket of this family and type in the sandbox's network."""
 
 
 def listen_on_host(host_port: int | None, guest_port: int) -> socket.socket:
@@ -31,7 +31,7 @@ def listen_on_host(host_port: int | None, guest_port: int) -> socket.socket:
 async def carry_inward(new_socket: NewSocket, guest_port: int, client: ByteStream) -> None:
     """Join a connection from the host with the sandbox's server, on whichever loopback address that has."""
     for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-        with suppress(OSError), await new_socket(family) as inner:
+        with suppress(OSError), await new_socket(family, socket.SOCK_STREAM) as inner:
             inner.setblocking(False)
             inner.connect_ex((address, guest_port))
             await anyio.wait_writable(inner)

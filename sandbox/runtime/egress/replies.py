@@ -25,7 +25,7 @@ class ReplyReader:
         self._on_message = on_message
         self._buffer, self._data = bytearray(), bytearray()
         self._is_stream: bool | None = None
-        self._is_known = False
+        self._is_known = self._says_done = False
         self._held_bytes = 0
         self._usage: Json = {}
         self._open: dict[object, Json] = {}
@@ -45,6 +45,11 @@ class ReplyReader:
     def is_known(self) -> bool:
         """Whether any of it was in a format that we read."""
         return self._is_known
+
+    @property
+    def stops_short(self) -> bool:
+        """Whether it is a stream of a known format that has not come to its end."""
+        return bool(self._is_stream) and self._is_known and not (self.stop or self._says_done)
 
     def feed(self, chunk: bytes) -> None:
         """Take the next part of the body."""
@@ -79,7 +84,9 @@ class ReplyReader:
             self._data += line[len(b"data:") :] + b"\n"
         elif not line:
             data, self._data = self._data, bytearray()
-            if data.strip() and data.strip() != b"[DONE]":
+            if data.strip() == b"[DONE]":
+                self._says_done = True
+            elif data.strip():
                 self._read(data)
 
     def _read(self, data: bytearray) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import anyio
-from anyio.abc import ByteStream
+from anyio.abc import ByteStream, TaskGroup, UDPSocket
 
 from sandbox.errors import UsageError
 from sandbox.evidence.results import LimitName
@@ -26,6 +26,7 @@ from sandbox.runtime.egress.guest import OWN_HOSTS, proxy_env
 from sandbox.runtime.egress.provider_faults import ProviderRecord
 from sandbox.runtime.egress.proxy import Proxy
 from sandbox.runtime.egress.publishing import NewSocket, carry_inward, listen_on_host
+from sandbox.runtime.egress.relay import NAME_SERVER, Relay, Release
 from sandbox.runtime.egress.serving import Log, Note, serve, serve_requests
 from sandbox.runtime.egress.witness import Witness
 from sandbox.runtime.secrets import Redactor
@@ -51,6 +52,9 @@ class Hooks:
 
 class Egress:
     """One sandbox's ways out, and in."""
+
+    tasks: TaskGroup
+    """Set once the servers run."""
 
     def __init__(self, plan: Plan, values: Mapping[str, str], hooks: Hooks, sockets: ExitStack) -> None:
         self.witness = Witness(hooks.conversation, Redactor(values), plan.limits.logs_bytes)
@@ -78,6 +82,7 @@ class Egress:
         allowed = AllowList(plan.allow_hosts, plan.deny_hosts)
         log = Log(self._note, "proxy")
         proxy = Proxy(allowed, Dialer(os.environ, allowed.allows_address), log)
+        self._new_relay = partial(Relay, allowed, proxy, note=self._note, log=log)
         # Clients skip the proxy for loopback, which keeps the agent's own servers working. An allowed
         # port of the host's loopback therefore appears on the sandbox's, and a whole name is handed over.
         forwarded = set()
@@ -90,6 +95,17 @@ class Egress:
                 self._direct_hosts.remove(rule.host)
         port = await self._add_server(0, partial(serve_requests, proxy.handle, log), log)
         self.env |= proxy_env(port, self._direct_hosts, plan.env)
+
+    async def add_relay(self, release: Release) -> Callable[[int, str, int], object]:
+        """Beside a running proxy, serve those who ignore it. Return what takes each connection that is held."""
+        relay, listening = self._new_relay(release), self._sockets.enter_context(await self._listen(0))
+        relay.port = listening.getsockname()[1]
+        self.tasks.start_soon(serve, listening, relay.carry, Log(self._note, "proxy"))
+        name_server = self._sockets.enter_context(await self._new_socket(socket.AF_INET, socket.SOCK_DGRAM))
+        name_server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # the agent may start one of its own
+        name_server.bind(NAME_SERVER)
+        self.tasks.start_soon(relay.answer_queries, await UDPSocket.from_socket(name_server))
+        return lambda thread, host, port: self.tasks.start_soon(relay.decide, thread, host, port)
 
     async def add_gateway(self, url_env: str, secrets: list[Secret], values: Mapping[str, str]) -> None:
         """Listen for requests to the upstream of these secrets."""
@@ -145,6 +161,7 @@ async def serve_egress(plan: Plan, values: Mapping[str, str], hooks: Hooks) -> A
             await egress.add_gateway(url_env, secrets, values)
         failure = None
         async with anyio.create_task_group() as group:
+            egress.tasks = group
             for server in egress.servers:
                 group.start_soon(serve, *server)
             try:

@@ -10,7 +10,7 @@ from typing import Any
 
 _CLIENT_TOOL = re.compile(
     r"function|custom|namespace|local_shell|apply_patch|computer|computer_use_preview|tool_search"
-    r"|(bash|text_editor|computer|memory)_\d{8}|tool_search_tool_[a-z0-9]+(_\d{8})?"
+    r"|(bash|text_editor|computer|computer_toolset|browser_toolset|memory|wait)_\d{8}|tool_search_tool_[a-z0-9]+(_\d{8})?"
 )
 _UNTYPED_TOOL_FIELDS = {"functiondeclarations", "toolspec", "cachepoint"}
 _WEB_BLOCK = re.compile(r"web_search|web_fetch|mcp")
@@ -26,6 +26,12 @@ _WEB_FIELDS = {
 _URL_FIELDS = {"url", "imageurl", "fileurl", "fileuri", "videourl", "audiourl", "documenturl", "serverurl"}
 _WEB_MODEL = re.compile(r"(^|[^a-z])(search|deep-research|sonar|compound|online)($|[^a-z])")
 _WEB_ENDPOINTS = {"search", "web_search", "web_fetch", "mcp", "agents", "sessions", "containers", "threads"}
+_STORES = {
+    *("assistants", "batches", "conversations", "deployment_runs", "deployments", "dreams", "environments", "evals"),
+    *("files", "fine_tuning", "memory_stores", "skills", "uploads", "user_profiles", "vaults", "vector_stores"),
+}
+_AZURE_MODEL = re.compile(r"/deployments/[^/]+(?=/(chat/completions|completions|embeddings|responses)/?$)")
+_LISTING = re.compile(r"/(chat/completions|responses)/?$")
 
 
 def read_json(body: bytes) -> object:
@@ -43,10 +49,12 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return fields
 
 
-def web_endpoint(path: str) -> str | None:
-    """Describe a decoded path that is itself a hosted tool, or return None."""
-    words = re.split(r"[/;:]", path.lower())
-    return next((f"the endpoint {word!a}" for word in words if word in _WEB_ENDPOINTS), None)
+def web_endpoint(path: str, method: bytes = b"POST") -> str | None:
+    """Describe a decoded path that is itself a hosted tool, or keeps what another fold could read, or return None."""
+    if method == b"GET" and _LISTING.search(path.lower()):
+        return "a listing of stored replies"
+    words = re.split(r"[/;:]", _AZURE_MODEL.sub("", path.lower()))
+    return next((f"the endpoint {word!a}" for word in words if word in _WEB_ENDPOINTS or word in _STORES), None)
 
 
 def web_tool(request: object) -> str | None:
@@ -58,9 +66,10 @@ def web_tool(request: object) -> str | None:
             pending.extend(value)
         elif isinstance(value, dict):
             for name, field in _request_fields(value):
-                if found := _in_tools(field) if name == "tools" else _in_field(name, field):
+                is_tools = name == "tools" or (name == "definition" and isinstance(field, dict))
+                if found := _in_tools(field) if is_tools else _in_field(name, field):
                     return found
-                if name != "tools":
+                if not is_tools:
                     pending.append(field)
     return None
 
@@ -85,6 +94,8 @@ def _in_field(name: str, field: object) -> str | None:
         return f"the field {name!a}"
     if name == "prompt" and isinstance(field, dict):
         return "a stored prompt, which can carry tools"
+    if name == "models" and isinstance(field, list):
+        return next(filter(None, (_in_field("model", model) for model in field)), None)
     if not isinstance(field, str):
         return None
     if name == "type" and _WEB_BLOCK.match(field.lower()):

@@ -1,0 +1,132 @@
+"""`exec --learn`: what would allow the things that a command missed. It only ever prints."""
+
+import errno
+import itertools
+import json
+import os
+import re
+import shlex
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from sandbox.evidence.events import Event
+from sandbox.evidence.results import FLAGGED, FoldResult
+from sandbox.paths.files import walk
+from sandbox.paths.host import HostFiles
+from sandbox.paths.names import absolute, is_within, lineage, name_of, nearest, rebase, shorten
+from sandbox.plan.destinations import RESERVED
+from sandbox.plan.model import HOME, WORKSPACE, Plan
+from sandbox.runtime.egress.addresses import as_address, is_public
+
+_NEVER = (*RESERVED, "/run", "/var/run", "/tmp/.X11-unix")  # noqa: S108 - sockets and the host's own state
+_CREDENTIAL_PATH = re.compile(
+    r"(?i)/(\.(ssh|aws|azure|kube|gnupg|docker|claude|codex|password-store)(/|$)|\.config/(gh|gcloud|rclone)(/|$)"
+    r"|(\.env|\.envrc|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.claude\.json|g?shadow-?|auth\.json|id_[a-z0-9]+)(\.[^/]*)?$"
+    r"|[^/]*(credential|secret|token|password)s?(\.(json|ya?ml|toml|txt|ini))?$|[^/]*\.(key|p12|pfx|jks|kdbx)$)"
+)
+_CREDENTIAL_TEXT = re.compile(
+    rb"""(?i)PRIVATE KEY-----|://[^\s/:@]+:[^\s/@]+@|(?:password|secret|token|api_?key)["']?\s*[=:]\s*["']?[\w+/=-]{12}"""
+)
+_MOST_LOOKED_AT, _HEAD_BYTES = 5000, 64 << 10
+
+
+@dataclass(slots=True)
+class Lesson:
+    """What a command lacked. Paths map from the host's to the guest's."""
+
+    read: dict[str, str] = field(default_factory=dict)
+    write: dict[str, str] = field(default_factory=dict)
+    tools: dict[str, None] = field(default_factory=dict)
+    hosts: list[str] = field(default_factory=list)
+    withheld: dict[str, str] = field(default_factory=dict)
+    """Why each of these is not offered."""
+
+
+def learn(plan: Plan, events: Iterable[Event], result: FoldResult) -> Lesson:
+    """Find what the host has of all that was missed."""
+    lesson, ran, folders = Lesson(), set[str](), set(plan.env.get("PATH", "").split(":"))
+    shown = {entry.guest_path: entry for entry in plan.entries if entry.kind == "visible"}
+    for event in events:
+        path = event.to_resolved or event.resolved
+        if event.kind == "run" and not event.error:
+            ran.add(name_of(event.path))
+        elif event.error == errno.EROFS and (top := nearest(path, shown)):
+            lesson.write[shown[top].host_path] = top
+        elif event.error == errno.ENOENT and os.path.dirname(event.path) in folders:
+            lesson.tools[name_of(event.path)] = None
+        elif event.error == errno.ENOENT and path.startswith("/") and not nearest(path, _NEVER):
+            host_path = _on_host(plan, path)
+            is_wanted = event.kind != "test" or is_within(path, WORKSPACE)  # programs look up each folder on their way
+            if os.path.isfile(host_path) or (is_wanted and os.path.isdir(host_path)):
+                lesson.read[host_path] = path
+    lesson.tools = {name: None for name in lesson.tools if name not in ran and shutil.which(name)}
+    for host_path in list(lesson.read):  # offer no more than was asked for
+        for above in lineage(os.path.dirname(host_path)):
+            lesson.read.pop(above, None)
+    tried = {absolute(finding.path, plan.project) for finding in result.findings if finding.kind in FLAGGED}
+    for paths in (lesson.read, lesson.write):
+        for host_path in sorted(paths):
+            if reason := _why_not(plan, host_path, tried, is_shown=paths is lesson.write):
+                lesson.withheld[shorten(host_path, plan.project)] = reason
+                del paths[host_path]
+    contacts = (re.sub(r":(80|443)$", "", one.path) for one in result.findings if one.access == "contact")
+    lesson.hosts = [host for host in dict.fromkeys(contacts) if _is_public(host)]
+    return lesson
+
+
+def as_flags(lesson: Lesson, plan: Plan) -> Iterator[str]:
+    """Yield a line for each flag."""
+    for flag, paths in (("--read", lesson.read), ("--write", lesson.write)):
+        for host_path, guest_path in sorted(paths.items()):
+            is_usual = guest_path in (host_path, rebase(host_path, plan.project, WORKSPACE))
+            place = "" if is_usual else ":" + re.sub(f"^{HOME}", "~", guest_path)
+            yield f"{flag} {shlex.quote(shorten(host_path, plan.project) + place)}"
+    yield from (f"--tool {shlex.quote(name)}" for name in lesson.tools)
+    yield from (f"--allow-host {shlex.quote(host)}" for host in lesson.hosts)
+
+
+def as_policy(lesson: Lesson, plan: Plan) -> Iterator[str]:
+    """Yield the lines to add to a policy."""
+    yield from ["visible:"] * bool(lesson.read or lesson.write)
+    for host_path, guest_path in sorted((lesson.read | lesson.write).items()):
+        entry = {"from": shorten(host_path, plan.project), "to": shorten(guest_path, WORKSPACE)}
+        yield "  - " + json.dumps(entry | ({"writable": True} if host_path in lesson.write else {}))
+    yield from [f"tools: {json.dumps(list(lesson.tools))}"] * bool(lesson.tools)
+    yield from [f"network: {{allow: {json.dumps(lesson.hosts)}}}"] * bool(lesson.hosts)
+
+
+def _on_host(plan: Plan, guest_path: str) -> str:
+    for guest_folder, host_folder in ((WORKSPACE, plan.project), (HOME, os.path.expanduser("~"))):
+        if is_within(guest_path, guest_folder):
+            return rebase(guest_path, guest_folder, host_folder)
+    return guest_path
+
+
+def _why_not(plan: Plan, host_path: str, tried: set[str], *, is_shown: bool) -> str | None:
+    if is_shown:
+        return None
+    real = os.path.realpath(host_path)
+    held = {*tried, *(one.host_path for one in plan.answers), *(one.host_path for one in plan.guarded)}
+    held |= {one.host_path for one in plan.absent if name_of(one.host_path) != ".git" or plan.answers}
+    if nearest(real, held) or any(is_within(path, real) for path in held) or (plan.answers and "/.git" in real):
+        return "it is held out or hidden, or has something that is"
+    inside = (entry.path for _, entry in walk(real, on_error=lambda _: None)) if os.path.isdir(real) else ()
+    paths = [host_path, real, *itertools.islice(inside, _MOST_LOOKED_AT)]
+    if len(paths) > _MOST_LOOKED_AT:
+        return "it is too large to check for credentials"
+    return "it may hold credentials" if any(map(_may_be_credential, paths)) else None
+
+
+def _may_be_credential(path: str) -> bool:
+    mode = os.lstat(path).st_mode
+    if _CREDENTIAL_PATH.search(path) or (stat.S_ISREG(mode) and not mode & (stat.S_IRGRP | stat.S_IROTH)):
+        return True
+    return stat.S_ISREG(mode) and bool(_CREDENTIAL_TEXT.search(HostFiles().read(path, _HEAD_BYTES) or b""))
+
+
+def _is_public(host: str) -> bool:
+    """An address on your own network is for you to think of."""
+    address = as_address(re.sub(r"(?<=[\d\]]):\d+$", "", host).strip("[]"))
+    return bool(host) and (address is None or is_public(address))

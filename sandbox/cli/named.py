@@ -1,0 +1,43 @@
+"""`sandbox named`."""
+
+import time
+
+import click
+
+from sandbox.cli.options import json_option
+from sandbox.evidence.codec import to_json
+from sandbox.report.wording import printable, size
+from sandbox.runtime.limits import disk_usage
+from sandbox.runtime.scratch import remove_tree
+from sandbox.store.named import all_named, require_known, use_named
+
+
+@click.group("named", invoke_without_command=True)
+@json_option
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List the sandboxes that `exec --name` keeps."""
+    if context.invoked_subcommand:
+        return
+    rows = [(named, disk_usage([str(named.dir)])[0]) for named in all_named()]
+    if as_json:
+        found = [{"name": one.name, "cwd": one.cwd, "size_bytes": used, **one.view} for one, used in rows]
+        click.echo(to_json({"sandboxes": found}))
+        return
+    for named, size_bytes in rows:
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(named.last_used()))
+        click.echo(printable(f"{named.name:20} {size(size_bytes):>10}  {used}  {named.cwd}"))
+    if not rows:
+        click.echo("None yet: `sandbox exec --name NAME -- COMMAND` makes one.")
+
+
+@command.command("remove")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+def remove(names: tuple[str, ...]) -> None:
+    """Remove sandboxes, with their homes. Their runs stay, and can still be applied."""
+    for name in names:
+        require_known(name)
+    for name in names:
+        with use_named(name, "") as named:
+            remove_tree(named.dir)
+        click.echo(f"Removed {name}.")
