@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test lint bench clean
+.PHONY: setup demo test lint bench fuzz clean
 
 setup: .venv/.installed
 
@@ -21,6 +21,14 @@ lint: .venv/.installed-lint
 bench: .venv/.installed-test
 	$(BIN)/python -m compileall -q sandbox # as an installed copy is
 	$(BIN)/python -m benchmarks $(ROWS)
+
+# It needs clang. An input that fails is left in the folder that is printed.
+FUZZ_SECONDS ?= 60
+fuzz:
+	cd "$$(mktemp -d)" && pwd && clang -std=gnu11 -D_GNU_SOURCE -O1 -g -fsanitize=fuzzer,address,undefined \
+	  -fno-sanitize-recover=all -Wl,--wrap=die,--wrap=kill "$(CURDIR)/tests/runtime/fuzz.c" \
+	  $(patsubst %,"$(CURDIR)/%",$(filter-out runner/main.c,$(wildcard runner/*.c))) -o fuzz && \
+	  ./fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=5000 -detect_leaks=0 -use_value_profile=1
 
 clean:
 	rm -rf .venv sandbox/_bundled dist

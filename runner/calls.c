@@ -26,7 +26,6 @@ struct syscall_info {
 
 /* openat2's struct open_how, with room for the fields of later kernels. */
 enum { HOW_FLAGS, HOW_MODE, HOW_RESOLVE, HOW_KNOWN_FIELDS, HOW_FIELDS = 512 };
-#define RESOLVE_IN_ROOT 0x10
 #define KNOWN_RESOLVE_FLAGS 0x3f   /* the others of these can only make a look-up fail sooner */
 #define KNOWN_OPEN_FLAGS 037777703 /* from O_WRONLY to O_TMPFILE */
 
@@ -137,12 +136,12 @@ static const char *describe_run(struct tracee *tracee, struct lookup lookup, con
 /* A call with no path acts on its descriptor. That is news unless it does no more than the opening, which is on
  * record: a look, as when glibc does fstat, or a change to a file that is open for writing. */
 static bool is_on_record(const struct tracee *tracee, const struct rule *rule, int fd) {
-    return rule->action == TEST || (rule->action == WRITE && !rule->error && fd >= 0 && mode_of_fd(tracee->tid, fd) & S_IWUSR);
+    return rule->action <= TEST || (rule->action == WRITE && !rule->error && fd >= 0 && mode_of_fd(tracee->tid, fd) & S_IWUSR);
 }
 
 static const char *describe_paths(struct tracee *tracee, const struct rule *rule, const uint64_t *args) {
-    static const char *const kinds[] = {[TEST] = "test",     [WRITE] = "write", [DELETE] = "delete",
-                                        [RENAME] = "rename", [LINK] = "link",   [SYMLINK] = "symlink"};
+    static const char *const changes[] = {
+        [WRITE] = "write", [DELETE] = "delete", [RENAME] = "rename", [LINK] = "link", [SYMLINK] = "symlink"};
     char path[PATH_MAX + 1];
     int dirfd = dirfd_at(args, rule->dirfd);
     add_path(tracee, "path", rule->path < 0 ? 0 : args[rule->path], path);
@@ -153,14 +152,14 @@ static const char *describe_paths(struct tracee *tracee, const struct rule *rule
     uint64_t flags = rule->flags < 0 ? 0 : args[rule->flags];
     struct lookup lookup = {dirfd, .follow = rule->no_follow ? flags & AT_SYMLINK_FOLLOW : !(flags & AT_SYMLINK_NOFOLLOW)};
     if (rule->action == RUN) return describe_run(tracee, lookup, path, args[rule->data]);
-    bool only_looks = rule->action == TEST && rule->dirfd >= 0; /* which leaves chdir out */
+    bool only_looks = rule->action < TEST; /* which leaves chdir out */
     if (only_looks) resolve_later(&tracee->call, WHILE_IT_RUNS, lookup, path);
     else if (rule->action != SYMLINK) add_resolved(tracee, "resolved", lookup, path);
     if (rule->to >= 0) {
         add_path(tracee, "to", args[rule->to], path);
         add_resolved(tracee, "to_resolved", (struct lookup){.dirfd = dirfd_at(args, rule->to_dirfd)}, path);
     }
-    return kinds[rule->action];
+    return rule->action <= TEST ? "test" : changes[rule->action];
 }
 
 static const char *describe(struct tracee *tracee, const struct rule *rule, const uint64_t *args) {
@@ -178,6 +177,7 @@ static const char *describe(struct tracee *tracee, const struct rule *rule, cons
 
 void call_enter(struct runner *runner, struct tracee *tracee) {
     struct syscall_info info;
+    tracee->call.is_about_file = false;
     if (!get_info(tracee->tid, &info)) return;
     uint64_t number = info.number_or_result;
     const struct rule *rule = info.arch == NATIVE_ARCH && number < MAX_CALLS ? &runner->rules[number] : NULL;
@@ -187,12 +187,23 @@ void call_enter(struct runner *runner, struct tracee *tracee) {
         refuse(runner, tracee, name, ENOSYS);
     } else if (rule->action == REFUSE) {
         refuse(runner, tracee, rule->name, rule->error);
+    } else if (rule->action == SET_USER) {
+        tracee->standing = UNEXAMINED;
+    } else if (rule->action == SET_CPUS) {
+        if ((pid_t)info.args[rule->data] == 1) refuse(runner, tracee, rule->name, EPERM);
+        else runner->pairing.is_allowed = false;
     } else {
         struct call *call = &tracee->call;
         call->fields.length = call->more.length = call->path.length = 0;
         *call = (struct call){.fields = call->fields, .more = call->more, .path = call->path, .entered_at = runner->seq};
         call->kind = describe(tracee, rule, info.args);
         call->rule = call->kind ? rule : NULL;
+        call->is_about_file = rule->action < RUN;
+        int result;
+        if (call->rule && call->when == WHILE_IT_RUNS && lookup_answer(runner, tracee, info.args, &result)) {
+            if (skip_call(tracee->tid, result) < 0 && errno != ESRCH) die("answer a system call");
+            call_finish(runner, tracee, result);
+        }
     }
 }
 
@@ -218,6 +229,7 @@ static void finish_open(struct tracee *tracee, int64_t result) {
     if (result >= 0 && call->has_unsure_mode) take_mode(call, mode_of_fd(tracee->tid, result));
     if (result >= 0 && path_of_fd(tracee->tid, result, resolved)) {
         field_string(&call->fields, "resolved", resolved);
+        call->is_about_file = strncmp(resolved, "/proc/", 6);
         if (!strcmp(call->kind, "read") && S_ISDIR(stat_of_fd(tracee->tid, result).st_mode)) call->kind = "list";
     } else {
         /* A kernel that does not know a flag or a field either says so, and looks nowhere. */

@@ -44,10 +44,14 @@ static void greet(int channel) {
     if (close(self) < 0) die("close");
 }
 
+static bool await_stop(struct runner *runner, int stops) {
+    return runner->pairing.since_us ? pairing_wait(runner) : stops && spin_wait(runner);
+}
+
 static _Noreturn void serve(struct runner *runner, int children) {
     for (;;) {
         int stops = 0;
-        while (stops < STOPS_BETWEEN_POLLS && (tracer_step(runner, WNOHANG) || (stops && spin_wait(runner)))) stops++;
+        while (stops < STOPS_BETWEEN_POLLS && (tracer_step(runner, WNOHANG) || await_stop(runner, stops))) stops++;
         bool busy = stops == STOPS_BETWEEN_POLLS;
         commands_tend(runner);
         struct pollfd watched[] = {{.fd = runner->channel, .events = POLLIN}, {.fd = children, .events = POLLIN}};

@@ -27,6 +27,13 @@ bool path_of_fd(pid_t tid, int fd, char resolved[RESOLVED_MAX]) {
     return read_link(name, resolved);
 }
 
+/* Returns a descriptor of ours from which paths lead where they do from that one, or -1. */
+int path_open_fd(pid_t tid, int fd) {
+    char name[64];
+    name_fd(tid, fd, name);
+    return open(name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
 bool path_of_program(pid_t pid, char resolved[RESOLVED_MAX]) {
     char name[64];
     snprintf(name, sizeof name, "/proc/%d/exe", pid);
@@ -73,11 +80,12 @@ bool path_resolve(const struct tracee *tracee, struct lookup lookup, const char 
     }
     if ((path[0] != '/' || lookup.in_root) && !path_of_fd(tracee->tid, lookup.dirfd, resolved)) return false;
     size_t length = strcmp(resolved, "/") ? strlen(resolved) : 0, root = lookup.in_root ? length : 0;
-    bool exists = true;
+    bool exists = !lookup.as_written;
     for (int links = 0; *(path += strspn(path, "/"));) {
         const char *name = path;
         size_t size = strcspn(name, "/");
         path += size;
+        if (lookup.as_written && !strncmp(resolved, "/proc", 5)) return false;
         if (size <= 2 && !strncmp(name, "..", size)) {
             if (size == 2 && length > root) length = drop_last(resolved, length);
             continue;
@@ -102,5 +110,5 @@ bool path_resolve(const struct tracee *tracee, struct lookup lookup, const char 
         resolved[length] = 0;
     }
     if (length == 0) strcpy(resolved, "/");
-    return true;
+    return !lookup.as_written || strncmp(resolved, "/proc", 5);
 }

@@ -13,9 +13,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define NR_OPENAT2 437
-#define RESOLVE_NO_MAGICLINKS 0x02
-
 static char probe(const char *path) {
     struct stat about;
     struct statvfs filesystem;
@@ -71,6 +68,7 @@ static int begin(struct runner *runner, struct request *request) {
     runner->deadline_us = take_amount(request);
     runner->memory_bytes = take_amount(request);
     runner->most_cpus = take_number(request);
+    if ((runner->takes_shortcuts = take_number(request))) pairing_allow(runner);
     runner->log = fcntl(request->fds[0], F_DUPFD_CLOEXEC, 3);
     return runner->log < 0 ? -errno : 0;
 }
@@ -124,6 +122,7 @@ static int dispatch(struct runner *runner, struct request *request, struct text 
 void request_serve(struct runner *runner, struct request *request) {
     struct text reply = {0};
     int fd = -1;
+    pairing_end(runner);
     text_add(&reply, &(int32_t){0}, sizeof(int32_t));
     int32_t result = dispatch(runner, request, &reply, &fd);
     *(int32_t *)reply.bytes = result;

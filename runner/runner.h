@@ -19,6 +19,7 @@
 
 #include <limits.h>
 #include <linux/filter.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -34,6 +35,12 @@
 #define MAX_CALLS 1024
 #define TRACEE_BUCKETS 1024
 #define RESOLVED_MAX (3 * PATH_MAX)
+
+/* Not every C library declares these. */
+#define NR_OPENAT2 437
+#define RESOLVE_NO_MAGICLINKS 0x02
+#define RESOLVE_NO_SYMLINKS 0x04
+#define RESOLVE_IN_ROOT 0x10
 
 enum message {
     /* From the launcher. Each gets a REPLY with the same id. */
@@ -59,8 +66,9 @@ struct request {
 };
 
 enum action {
-    UNKNOWN, REFUSE, TEST, WRITE, DELETE, RENAME, LINK, SYMLINK,
-    OPEN_FLAGS, OPEN_HOW, RUN, REDIRECT, COUNT_MEMORY, COUNT_CPUS, CONNECT, BIND, SEND, SEND_MESSAGE,
+    UNKNOWN, REFUSE, SET_USER, SET_CPUS,
+    TEST_STAT, TEST_STATX, TEST_ACCESS, TEST_LINK, TEST, WRITE, DELETE, RENAME, LINK, SYMLINK, OPEN_FLAGS, OPEN_HOW,
+    RUN, REDIRECT, COUNT_MEMORY, COUNT_CPUS, CONNECT, BIND, SEND, SEND_MESSAGE,
 };
 
 /* What to do when a system call stops. It comes from seccomp/rules.toml. */
@@ -82,6 +90,7 @@ struct lookup {
     bool follow;        /* a final link too */
     bool in_root;       /* `dirfd` stands for the root, as with RESOLVE_IN_ROOT */
     bool stops_in_proc; /* a final link in /proc is not followed */
+    bool as_written;    /* no name is taken for a link, and a path that enters /proc has no answer */
 };
 
 /* A system call that has been entered and has not yet returned. */
@@ -92,6 +101,7 @@ struct call {
     struct text more;   /* the events that follow it: see call_add_event */
     uint64_t entered_at; /* the latest event's number */
     bool unreadable, has_no_path;
+    bool is_about_file; /* and about nothing else: it is no run, and opens nothing in /proc */
     bool readable; /* it opens a file for reading as well as writing */
     bool has_unsure_mode, has_unsure_route; /* an open's flags do not settle what it opens for, or where it looks */
     /* A path that is still to be resolved. A look-up changes nothing, so that is done while the call
@@ -110,6 +120,7 @@ struct tracee {
     uint32_t command; /* the id of the SPAWN that it descends from */
     ino_t dns_socket; /* the socket that it last aimed at a name server, or 0 */
     bool leads, doomed;
+    enum { UNEXAMINED, AS_OURS, OTHER } standing; /* see user_is_as_ours */
     struct call call;
 };
 
@@ -137,9 +148,18 @@ struct clock {
     size_t port_count;
 };
 
+struct pairing {
+    bool is_allowed;
+    cpu_set_t cpus; /* every thread's, but for the pair */
+    pid_t tid;      /* the latest thread to stop */
+    int stops;      /* how many times in a row it has */
+    int64_t since_us; /* 0 unless it is paired with us */
+};
+
 struct runner {
     int channel, log; /* the log is -1 until BEGIN */
-    bool sealed, has_killed, halted, relays;
+    bool sealed, has_killed, halted, relays, takes_shortcuts;
+    struct pairing pairing;
     struct account user; /* the agent, and the runner too */
     uint32_t root_capabilities; /* 0 unless the sandbox has users of its own */
     bool has_one_id, sets_groups;
@@ -214,7 +234,7 @@ int confine_mount(struct request *request);
 int confine_enter(const struct runner *runner, struct request *request);
 int confine_seal(struct runner *runner, struct request *request);
 
-/* users.c: but for the first two and the last, these return -1 and set errno */
+/* users.c: user_set_ids, user_drop_privileges and user_become return -1 and set errno */
 struct account take_account(struct request *request);
 int write_setting(const char *path, const char *text);
 int user_set_ids(const struct runner *runner, const struct account *user);
@@ -222,6 +242,7 @@ int user_drop_privileges(const struct runner *runner);
 void user_act_as_agent(const struct runner *runner, bool as_agent);
 int user_become(const struct runner *runner, const struct account *user);
 int user_finish(const struct runner *runner, const struct account *user, pid_t pid);
+bool user_is_as_ours(const struct runner *runner, struct tracee *tracee);
 
 /* files.c */
 int files_place(struct request *request, int *fd);
@@ -235,6 +256,7 @@ int spawn_command(struct runner *runner, struct request *request);
 /* tracees.c */
 struct tracee *tracee_find(struct runner *runner, pid_t tid);
 struct tracee *tracee_add(struct runner *runner, pid_t tid, pid_t pid, pid_t parent, uint32_t command);
+bool read_status(pid_t tid, char *status, size_t size);
 void tracee_forked(struct runner *runner, const struct tracee *parent, pid_t tid);
 struct tracee *tracee_stopped(struct runner *runner, pid_t tid);
 void tracee_remove(struct runner *runner, struct tracee *tracee);
@@ -248,6 +270,16 @@ void tracer_kill_all(struct runner *runner);
 
 /* spin_wait.c */
 bool spin_wait(struct runner *runner);
+
+/* pairing.c */
+void pairing_allow(struct runner *runner);
+void pairing_end(struct runner *runner);
+void pairing_free_child(struct runner *runner, pid_t tid);
+void pairing_count(struct runner *runner, struct tracee *tracee);
+bool pairing_wait(struct runner *runner);
+
+/* lookups.c */
+bool lookup_answer(struct runner *runner, struct tracee *tracee, const uint64_t *args, int *result);
 
 /* calls.c */
 void call_enter(struct runner *runner, struct tracee *tracee);
@@ -271,6 +303,7 @@ bool read_arguments(pid_t tid, uint64_t address, struct text *fields);
 
 /* paths.c */
 bool path_of_fd(pid_t tid, int fd, char resolved[RESOLVED_MAX]);
+int path_open_fd(pid_t tid, int fd);
 struct stat stat_of_fd(pid_t tid, int fd);
 mode_t mode_of_fd(pid_t tid, int fd);
 bool path_of_program(pid_t pid, char resolved[RESOLVED_MAX]);

@@ -34,6 +34,16 @@ struct tracee *tracee_add(struct runner *runner, pid_t tid, pid_t pid, pid_t par
     return tracee;
 }
 
+/* `status` must start as zeros. Returns false if the thread has gone. */
+bool read_status(pid_t tid, char *status, size_t size) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/status", tid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if ((fd < 0 || read(fd, status, size - 1) < 0) && errno != ENOENT && errno != ESRCH) die(path);
+    if (fd >= 0 && close(fd) < 0) die("close");
+    return *status;
+}
+
 static pid_t status_field(const char *status, const char *name) {
     const char *line = strstr(status, name);
     return line ? atoi(line + strlen(name)) : 0;
@@ -44,6 +54,7 @@ static struct tracee *add_child(struct runner *runner, pid_t tid, pid_t pid, pid
     /* With no origin, its parent died in the middle of the fork: most likely by our hand. */
     tracee->doomed = origin ? origin->doomed : runner->has_killed;
     if (tracee->doomed) kill_if_alive(tid, SIGKILL);
+    pairing_free_child(runner, tid);
     return tracee;
 }
 
@@ -60,16 +71,14 @@ void tracee_forked(struct runner *runner, const struct tracee *parent, pid_t tid
 struct tracee *tracee_stopped(struct runner *runner, pid_t tid) {
     struct tracee *tracee = tracee_find(runner, tid);
     if (tracee) return tracee;
-    char path[64], status[512] = "";
-    snprintf(path, sizeof path, "/proc/%d/status", tid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if ((fd < 0 || read(fd, status, sizeof status - 1) < 0) && errno != ENOENT && errno != ESRCH) die(path);
-    if (fd >= 0 && close(fd) < 0) die("close");
+    char status[512] = "";
+    if (!read_status(tid, status, sizeof status)) return NULL;
     pid_t pid = status_field(status, "\nTgid:"), parent = status_field(status, "\nPPid:");
     return pid ? add_child(runner, tid, pid, parent, tracee_find(runner, tid == pid ? parent : pid)) : NULL;
 }
 
 void tracee_remove(struct runner *runner, struct tracee *tracee) {
+    if (runner->pairing.tid == tracee->tid) pairing_end(runner);
     *slot_of(runner, tracee->tid) = tracee->next;
     runner->tracee_count--;
     free(tracee->call.fields.bytes);

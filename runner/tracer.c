@@ -42,6 +42,7 @@ static void on_exec(struct runner *runner, struct tracee *leader) {
         tracee_remove(runner, caller);
     }
     call_finish(runner, leader, 0);
+    leader->standing = UNEXAMINED;
 }
 
 void tracer_resume(struct tracee *tracee, bool stays_stopped, long signal) {
@@ -56,7 +57,6 @@ static void on_stop(struct runner *runner, struct tracee *tracee, int event, int
     switch (event) {
     case PTRACE_EVENT_SECCOMP:
         call_enter(runner, tracee);
-        if (relay_hold(runner, tracee)) return;
         break;
     case PTRACE_EVENT_EXEC: on_exec(runner, tracee); break;
     case PTRACE_EVENT_FORK:
@@ -67,7 +67,10 @@ static void on_stop(struct runner *runner, struct tracee *tracee, int event, int
         if (signal == SYSCALL_STOP) call_return(runner, tracee);
         else deliver = signal;
     }
-    tracer_resume(tracee, stays_stopped, deliver);
+    bool is_call = event == PTRACE_EVENT_SECCOMP || signal == SYSCALL_STOP;
+    if (is_call && tracee->call.is_about_file) pairing_count(runner, tracee);
+    else pairing_end(runner);
+    if (event != PTRACE_EVENT_SECCOMP || !relay_hold(runner, tracee)) tracer_resume(tracee, stays_stopped, deliver);
 }
 
 /* Handles one stop or exit. Returns false if there was none. */

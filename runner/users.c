@@ -10,8 +10,8 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
-#include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -19,6 +19,7 @@
 
 /* To read a process that has changed its user; to give root another number. */
 #define RUNNER_ONLY (1u << CAP_SYS_PTRACE | 1u << CAP_SETFCAP)
+#define STANDING_BYTES 4096
 
 struct account take_account(struct request *request) {
     struct account user = {0};
@@ -103,4 +104,30 @@ int user_finish(const struct runner *runner, const struct account *user, pid_t p
     if (!is_alias(runner, user)) return 0;
     int result = map_one(pid, "uid_map", user->uid, runner->user.uid);
     return result < 0 ? result : map_one(pid, "gid_map", user->gid, runner->user.gid);
+}
+
+/* Reads what decides the files that a thread may see: its namespace of users, its IDs and its capabilities. */
+static bool read_standing(pid_t tid, char standing[STANDING_BYTES], uint32_t *capabilities) {
+    char path[64], status[STANDING_BYTES] = "";
+    snprintf(path, sizeof path, "/proc/%d/ns/user", tid);
+    ssize_t length = readlink(path, standing, 64);
+    if (length < 0 || !read_status(tid, status, sizeof status)) return false;
+    const char *ids = strstr(status, "\nUid:"), *after_ids = strstr(status, "\nFDSize:"), *groups = strstr(status, "\nGroups:");
+    const char *after_groups = strstr(status, "\nNStgid:"), *effective = strstr(status, "\nCapEff:");
+    if (!ids || !after_ids || !groups || !after_groups || !effective) return false;
+    snprintf(standing + length, STANDING_BYTES - length, "%.*s%.*s", (int)(after_ids - ids), ids, (int)(after_groups - groups), groups);
+    *capabilities = strtoull(effective + strlen("\nCapEff:"), NULL, 16);
+    return true;
+}
+
+/* Whether a thread sees files just as we do, outside /proc. */
+bool user_is_as_ours(const struct runner *runner, struct tracee *tracee) {
+    if (!runner->root_capabilities) return true;
+    if (tracee->standing == UNEXAMINED) {
+        char ours[STANDING_BYTES], theirs[STANDING_BYTES];
+        uint32_t capabilities;
+        bool is_known = read_standing(1, ours, &capabilities) && read_standing(tracee->tid, theirs, &capabilities);
+        tracee->standing = is_known && capabilities == runner->root_capabilities && !strcmp(ours, theirs) ? AS_OURS : OTHER;
+    }
+    return tracee->standing == AS_OURS;
 }

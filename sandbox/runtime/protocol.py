@@ -38,7 +38,7 @@ class Message(enum.IntEnum):
     SIGNAL = 9  # a SPAWN's id, signal
     NOTE = 10  # an event's kind, then its other fields as JSON
     STOP = 11  # -> CPU microseconds, peak kilobytes and the clock, in 64 bits each. The runner then exits.
-    BEGIN = 12  # most events, timeout, memory, CPUs; with the log. No command starts before it.
+    BEGIN = 12  # most events, timeout, memory, CPUs, shortcuts; with the log. No command starts before it.
     PING = 13  # says that the launcher is awake. The first starts the sandbox's clock.
     PLACE = 14  # nothing, folder, file or link; mode, path, target -> 1 for a folder that was there; a new file
     SOCKET = 15  # family, type -> a socket in the sandbox's network

@@ -17,8 +17,9 @@ RET_ALLOW, RET_TRACE, RET_ERRNO = 0x7FFF0000, 0x7FF00000, 0x00050000
 
 # In the order of `enum action`, and of `struct rule`'s arguments, in runner/runner.h.
 _ACTIONS = (
-    *("unknown", "refuse", "test", "write", "delete", "rename", "link", "symlink"),
-    *("open_flags", "open_how", "run", "redirect", "count_memory", "count_cpus"),
+    *("unknown", "refuse", "set_user", "set_cpus", "test_stat", "test_statx", "test_access", "test_link", "test"),
+    *("write", "delete", "rename", "link", "symlink", "open_flags", "open_how"),
+    *("run", "redirect", "count_memory", "count_cpus"),
     *("connect", "bind", "send", "send_message"),
 )
 _ROLES = ("dirfd", "path", "to_dirfd", "to", "flags", "data")

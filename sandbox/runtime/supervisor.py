@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from sandbox.runtime.egress.provider_faults import ProviderRecord
     from sandbox.runtime.egress.service import Egress
 
+TAKES_SHORTCUTS = True
+"""Whether the runner uses runner/lookups.c and runner/pairing.c. Tests compare the two ways."""
 _STOP_PATIENCE_S = 60
 _HELD = struct.Struct("=II48s")
 _PING_S = 0.1
@@ -254,8 +256,8 @@ class Supervisor:
         stack.callback(os.close, log := create_log(self.scratch.path))
         self.log = LogCopier(log, self._sink, self.redactor)
         limits = self.plan.limits
-        shares = amount(limits.memory_bytes) + pack(math.ceil(limits.cpus or 0))
-        await self.channel.request(Message.BEGIN, amount(limits.events) + timeout(limits.timeout_s) + shares, [log])
+        bounds = amount(limits.events) + timeout(limits.timeout_s) + amount(limits.memory_bytes)
+        await self.channel.request(Message.BEGIN, bounds + pack(math.ceil(limits.cpus or 0), TAKES_SHORTCUTS), [log])
         if self._when_ready:
             await anyio.to_thread.run_sync(self._when_ready, self)
         await self.channel.request(Message.PING)

@@ -66,7 +66,8 @@ def test_the_filter_follows_the_rules_and_docker_lets_the_same_calls_through(arc
             assert run_filter(program, AUDIT_ARCH[arch], number, args) == (RET_TRACE if traced else RET_ALLOW), name
             if not traced or rule.action != "refuse":
                 can_succeed.add(name)
-    assert set(outer["names"]) & set(call_numbers(arch)) == can_succeed | {"ptrace", "process_vm_readv"}
+    runners = {"pidfd_getfd", "process_vm_readv", "process_vm_writev", "ptrace"}
+    assert set(outer["names"]) & set(call_numbers(arch)) == can_succeed | runners
 
 
 @each_arch
