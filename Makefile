@@ -28,7 +28,7 @@ fuzz:
 	cd "$$(mktemp -d)" && pwd && clang -std=gnu11 -D_GNU_SOURCE -O1 -g -fsanitize=fuzzer,address,undefined \
 	  -fno-sanitize-recover=all -Wl,--wrap=die,--wrap=kill "$(CURDIR)/tests/runtime/fuzz.c" \
 	  $(patsubst %,"$(CURDIR)/%",$(filter-out runner/main.c,$(wildcard runner/*.c))) -o fuzz && \
-	  ./fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=5000 -detect_leaks=0 -use_value_profile=1
+	  ASAN_OPTIONS=detect_leaks=0 ./fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=5000 -use_value_profile=1
 
 clean:
 	rm -rf .venv sandbox/_bundled dist

@@ -33,8 +33,11 @@ static bool waits_for_launcher(const struct runner *runner) {
     return !runner->commands || has_connection_to_launcher(runner);
 }
 
+/* Events are timed from now too, so that none seems to come after the sandbox's end. */
 void clock_start(struct runner *runner) {
-    if (!runner->clock.runs) runner->clock.excused_us = runner->clock.heard_us;
+    if (runner->clock.runs) return;
+    if (clock_gettime(CLOCK_MONOTONIC, &runner->started) < 0) die("clock_gettime");
+    clock_hear(runner);
     runner->clock.runs = true;
 }
 

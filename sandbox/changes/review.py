@@ -66,11 +66,12 @@ class Review:
 
 def read_reviews(run: Run, fold_ids: Sequence[str] = (), conditions: Sequence[str] = ()) -> list[Review]:
     """Return the changes of each fold that has any. Raises SandboxError if they were cut short or altered."""
-    reviews = (_read(record) for record in run.folds(fold_ids, conditions) if record.started())
+    reviews = (read_review(record) for record in run.folds(fold_ids, conditions) if record.started())
     return [review for review in reviews if review]
 
 
-def _read(record: FoldRecord) -> Review | None:
+def read_review(record: FoldRecord) -> Review | None:
+    """Return the same for one fold that has started."""
     plan = record.plan()
     if not any(entry.writable for entry in plan.entries):
         return None

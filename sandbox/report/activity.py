@@ -31,6 +31,8 @@ class Activity:
     """Without routine events."""
     read: dict[str, None] = field(default_factory=dict)
     """The visible files that were read, in order."""
+    missed: dict[str, None] = field(default_factory=dict)
+    """The paths that it looked for in vain."""
     contacts: dict[tuple[str, int], None] = field(default_factory=dict)
     """Each host, with the errno of the try."""
     roots: list[ProcessRow] = field(default_factory=list)
@@ -101,6 +103,8 @@ def read_activity(record: FoldRecord, plan: Plan, finding_seqs: Collection[int],
         activity.counts[kind] += 1
         if event.host and len(activity.contacts) < _MOST_COUNTED:
             activity.contacts[path_of(event), event.error] = None
+        if kind == "missed" and event.kind in ("test", "read", "list") and len(activity.missed) < _MOST_COUNTED:
+            activity.missed[path_of(event)] = None
         was_read = not event.error and (event.kind == "read" or event.readable)
         if was_read and is_visible(event.resolved) and len(activity.read) < _MOST_COUNTED:
             activity.read[event.resolved] = None

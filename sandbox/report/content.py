@@ -28,8 +28,8 @@ class FindingGroup:
     kind: Verdict
     message: str
     paths: list[str]
-    folds: list[int]
-    """Positions in the report."""
+    folds: dict[int, int]
+    """By position in the report, the number of the fold's first such finding."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,13 +62,14 @@ class Report:
 
     def findings(self) -> list[FindingGroup]:
         """Return the findings in groups: the worst first, and then the commonest."""
-        groups: dict[tuple[Verdict, str], tuple[dict[str, None], dict[int, None]]] = defaultdict(lambda: ({}, {}))
+        groups: dict[tuple[Verdict, str], tuple[dict[str, None], dict[int, int]]] = defaultdict(lambda: ({}, {}))
         for position, result in enumerate(self.results):
-            for finding in result.findings:
+            for number, finding in enumerate(result.findings, 1):
                 message = _RULE_EVIDENCE.sub("", finding.message) if finding.kind == "violated" else finding.message
                 paths, folds = groups[finding.kind, message]
-                paths[finding.path] = folds[position] = None
-        grouped = [FindingGroup(*key, list(paths), list(folds)) for key, (paths, folds) in groups.items()]
+                paths[finding.path] = None
+                folds.setdefault(position, number)
+        grouped = [FindingGroup(*key, list(paths), folds) for key, (paths, folds) in groups.items()]
         return sorted(grouped, key=lambda group: (-VERDICTS.index(group.kind), -len(group.folds)))
 
     def gaps(self) -> list[tuple[str, list[int]]]:

@@ -5,49 +5,18 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from sandbox.evidence.results import VERDICTS, Finding, FoldResult, RuleResult
-from sandbox.paths.files import open_regular, walk
 from sandbox.paths.names import shorten
 from sandbox.plan.model import OUTPUT, WORKSPACE, Plan
 from sandbox.report import wording
 from sandbox.report.accesses import Access, AccessKind, stored_plan, to_access, within
 from sandbox.report.activity import Activity, read_activity
+from sandbox.report.bounded import Line, Some, some
+from sandbox.report.quotes import Quotes, differing_cells, output_files, read_quotes
 from sandbox.report.sharing import Disclosure
 from sandbox.store.folds import FoldRecord
-
-T = TypeVar("T")
-
-_LOG_BYTES_PER_ROW = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Some(Generic[T]):
-    """The start of a list, and how much of it is not shown."""
-
-    shown: list[T]
-    more: int
-
-    def __bool__(self) -> bool:
-        return bool(self.shown)
-
-
-def some(things: Iterable[T], room: int) -> Some[T]:
-    """Keep the first `room` things, and count the rest."""
-    rest = iter(things)
-    shown = list(islice(rest, room))
-    return Some(shown, sum(1 for _ in rest))
-
-
-@dataclass(frozen=True, slots=True)
-class Line:
-    """A path or a name, with a remark."""
-
-    name: str
-    remark: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,26 +35,27 @@ class Details:
 
     gaps: Some[str]
     troubles: Some[tuple[str, str]]
-    findings: Some[tuple[Finding, list[Access]]]
+    findings: Some[tuple[int, Finding, list[Access]]]
+    """Each with its number among the fold's, and the accesses around it."""
     rules: Some[RuleResult]
     saw: Some[Line]
     lacked: Some[Line]
     exemplars: Some[Line]
     other_reads: Some[Line]
+    misses: Some[Line]
     outputs: Some[Line]
     contacts: Some[Line]
     score: Some[Line]
     programs: Some[Program]
     counts: dict[AccessKind, int]
-    texts: Some[Line]
-    """Prompts and logs: each a title, and its text."""
+    quotes: Quotes | None
 
 
 def read_details(record: FoldRecord, result: FoldResult, disclosure: Disclosure, room: int) -> Details:
     """Read a fold's plan, events and logs, keeping about `room` rows of each."""
     plan = stored_plan(record)
-    findings = some(sorted(result.findings, key=lambda finding: -VERDICTS.index(finding.kind)), room)
-    seqs = {finding.seq for finding in findings.shown if _in_this_log(finding)}
+    findings = some(sorted(enumerate(result.findings, 1), key=lambda pair: -VERDICTS.index(pair[1].kind)), room)
+    seqs = {finding.seq for _, finding in findings.shown if _in_this_log(finding)}
     activity = read_activity(record, plan, seqs, room)
 
     def lines(pairs: Iterable[tuple[str, str]]) -> Some[Line]:
@@ -102,18 +72,19 @@ def read_details(record: FoldRecord, result: FoldResult, disclosure: Disclosure,
     return Details(
         gaps=some(result.gaps, room),
         troubles=some(wording.troubles(result), room),
-        findings=Some([(finding, context(finding)) for finding in findings.shown], findings.more),
+        findings=Some([(number, finding, context(finding)) for number, finding in findings.shown], findings.more),
         rules=some(sorted(result.rules, key=lambda rule: (False, None, True).index(rule.passed)), room),
         saw=lines(_saw(plan)),
         lacked=lines(_lacked(plan)),
         exemplars=lines((path, "") for path in activity.read if is_exemplar(path)),
         other_reads=lines((path, "") for path in activity.read if not is_exemplar(path)),
-        outputs=lines(_outputs(record.output)),
+        misses=lines((path, "") for path in activity.missed),
+        outputs=lines((f"{OUTPUT}/{name}", wording.size(size_bytes)) for name, size_bytes in output_files(record)),
         contacts=lines((host, os.strerror(error) if error else "") for host, error in activity.contacts),
-        score=some((Line(name, json.dumps(value)) for name, value in (result.score or {}).items()), room),
+        score=some(_score(result), room),
         programs=_programs(activity, disclosure),
         counts=dict(activity.counts),
-        texts=some(() if disclosure.shared else _texts(record, plan, room * _LOG_BYTES_PER_ROW), room // 2),
+        quotes=None if disclosure.shared else read_quotes(record, plan, result, seqs, room),
     )
 
 
@@ -157,13 +128,10 @@ def _exemplar_places(plan: Plan) -> Iterator[str]:
     return (entry.guest_path for entry in plan.entries if entry.kind == "visible" and entry.guest_path in above_answers)
 
 
-def _outputs(folder: Path) -> Iterator[tuple[str, str]]:
-    try:
-        for name, item in () if folder.is_symlink() else walk(folder):
-            if item.is_file(follow_symlinks=False):
-                yield f"{OUTPUT}/{name}", wording.size(item.stat(follow_symlinks=False).st_size)
-    except OSError:  # a fold that has not run has no folder, and the audit reports any other damage
-        return
+def _score(result: FoldResult) -> Iterator[Line]:
+    for name, value in (result.score or {}).items():
+        if name != "differences" or (value and not differing_cells(result)):
+            yield Line(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def _programs(activity: Activity, disclosure: Disclosure) -> Some[Program]:
@@ -172,24 +140,3 @@ def _programs(activity: Activity, disclosure: Disclosure) -> Some[Program]:
         for depth, process in activity.tree()
     ]
     return Some(programs, activity.counts["run"] - len(programs))
-
-
-def _texts(record: FoldRecord, plan: Plan, limit_bytes: int) -> Iterator[Line]:
-    for turn in plan.turns:
-        if turn.prompt:
-            yield Line(f"Turn {turn.number}: prompt" if turn.number else "Prompt", turn.prompt)
-        if turn.number and (reply := _tail(record.dir / f"turns/{turn.number}/stdout.log", limit_bytes)):
-            yield Line(f"Turn {turn.number}: reply", reply)
-    for name in ("stderr",) if any(turn.number for turn in plan.turns) else ("stdout", "stderr"):
-        if text := _tail(record.dir / f"{name}.log", limit_bytes):
-            yield Line(name, text)
-
-
-def _tail(path: Path, limit_bytes: int) -> str:
-    try:
-        with open_regular(path) as file:
-            skipped = file.seek(max(0, os.fstat(file.fileno()).st_size - limit_bytes))
-            text = file.read(limit_bytes).decode(errors="replace")
-    except OSError:
-        return ""
-    return f"[the first {wording.size(skipped)} are only in {path.name}]\n{text}" if skipped else text

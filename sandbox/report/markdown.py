@@ -7,6 +7,7 @@ from sandbox.evidence.results import VERDICTS
 from sandbox.report import wording
 from sandbox.report.content import Report
 from sandbox.report.summary import metrics, why_left_out
+from sandbox.report.trust import trust
 
 _MOST_ROWS = 50
 _MOST_ITEMS = 10
@@ -16,6 +17,7 @@ _LONGEST_TEXT = 160
 def markdown(report: Report) -> Iterator[str]:
     """Yield the report's lines."""
     yield f"## {wording.headline(report.results)}\n\n"
+    yield " ".join(trust(report.results)) + "\n\n"
     yield f"{wording.tally(report.summary)}. Run {_code(report.run.info.id)}.\n"
     for title, lines in (
         *(
@@ -64,10 +66,10 @@ def _means(report: Report, condition: str | None) -> Iterator[str]:
 
 def _findings(report: Report) -> Iterator[str]:
     for group in report.findings():
-        if group.kind == "violated" and wording.failed_rules(report.results[group.folds[0]]):
+        if group.kind == "violated" and wording.failed_rules(report.results[next(iter(group.folds))]):
             continue  # told with the rules
         paths = _code(group.paths[0]) + (f" and {len(group.paths) - 1:,} more" if len(group.paths) > 1 else "")
-        yield f"**{group.kind}** {paths}: {_code(group.message)}, in {_folds(report, group.folds)}"
+        yield f"**{group.kind}** {paths}: {_code(group.message)}, in {_folds(report, list(group.folds))}"
 
 
 def _failed_rules(report: Report) -> Iterator[str]:

@@ -15,10 +15,14 @@ from markupsafe import Markup
 
 from sandbox.evidence.results import FLAGGED, VERDICTS, FoldResult
 from sandbox.report import charts, wording
+from sandbox.report.bounded import some
+from sandbox.report.comparison import Comparison, Side, compare, sides_of
 from sandbox.report.content import Report
-from sandbox.report.details import Details, read_details, some
+from sandbox.report.details import Details, read_details
 from sandbox.report.log import subject
 from sandbox.report.summary import metrics, why_left_out
+from sandbox.report.trust import trust
+from sandbox.store.folds import folder_names
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 500
@@ -26,6 +30,7 @@ _LONGEST_BLOCK = 5000
 _ROOM, _TIGHT_ROOM = 40, 6
 _MOST_ROOMY_FOLDS = 100
 _MOST_MEANS = 6
+_TONES = {"+": "added", "-": "removed", "@": "quiet", "#": "quiet", "d": "file"}
 
 
 def html(report: Report) -> Iterator[str]:
@@ -38,19 +43,25 @@ def html(report: Report) -> Iterator[str]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(verbatim=_block, number=wording.number)
+    environment.filters.update(verbatim=_block, number=wording.number, tone=lambda line: _TONES.get(line[:1], ""))
     environment.globals.update(
         words=wording, some=some, subject=subject, metrics=metrics, why_left_out=why_left_out, verdicts=VERDICTS
     )
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     groups = [_groups(result) for result in report.results]
-    means = report.means()[: _MOST_MEANS * max(1, len(report.summary.conditions))]
+    sides = sides_of(report) if report.summary.conditions else []
+    means = report.means()[: max(len(sides), 1) if sides[1:] else _MOST_MEANS]
     return environment.get_template("page.html").generate(
         report=report,
         results=report.results,
         started=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(report.run.info.started_at)),
         policy=report.run.info.policy and Path(report.disclosure.path(report.run.info.policy)).name,
         backends=sorted({result.backend for result in report.results} - {""}),
+        trust=trust(report.results),
+        cost=wording.total_cost(report.results),
+        sides=sides,
+        comparisons=_comparisons(report, sides),
+        anchors=_anchors(report.results),
         shares=charts.shares(report.summary),
         spreads=[charts.spread(report.estimate(mean)) for mean in means],
         timeline=charts.timeline(report.results),
@@ -62,6 +73,27 @@ def html(report: Report) -> Iterator[str]:
         style_hash=_hash(style),
         script_hash=_hash(script),
     )
+
+
+def _anchors(results: list[FoldResult]) -> list[str]:
+    """Return `fold-7`, or `fold-7:oracle@2`. None depends on which other trials the report has."""
+    folds = folder_names(list({result.fold for result in results}))
+    conditions = folder_names(list({result.condition for result in results if result.condition}))
+    return [
+        f"fold-{folds[result.fold]}"
+        + (f":{conditions[result.condition]}" if result.condition else "")
+        + (f"@{result.repeat}" if result.repeat > 1 else "")
+        for result in results
+    ]
+
+
+def _comparisons(report: Report, sides: list[Side]) -> list[Comparison]:
+    found: list[Comparison] = []
+    for other in sides[1:]:
+        if names := [name for name in report.metric_columns if name in sides[0].estimates | other.estimates]:
+            found += compare(sides[0], other, names)
+    order = list(report.metric_columns)
+    return sorted(found, key=lambda one: order.index(one.metric))
 
 
 def _groups(result: FoldResult) -> list[str]:
@@ -77,10 +109,13 @@ def _groups(result: FoldResult) -> list[str]:
 def _details(report: Report) -> Iterator[Details]:
     """Read one fold at a time. In a large run only the worst get full room, which keeps the page light."""
     results = report.results
-    worst_first = sorted(
-        range(len(results)), key=lambda at: (-VERDICTS.index(results[at].verdict), not _groups(results[at]))
-    )
-    roomy = set(worst_first[:_MOST_ROOMY_FOLDS])
+
+    def rank(position: int) -> tuple[float, ...]:
+        result = results[position]
+        score = metrics(result).get(report.marks[result.condition][0] or "", 0)
+        return -VERDICTS.index(result.verdict), not _groups(result), score
+
+    roomy = set(sorted(range(len(results)), key=rank)[:_MOST_ROOMY_FOLDS])
     for position, (record, result) in enumerate(zip(report.records, results, strict=True)):
         yield read_details(record, result, report.disclosure, _ROOM if position in roomy else _TIGHT_ROOM)
 
@@ -90,8 +125,8 @@ def _one_line(value: object) -> object:
     return wording.safe_line(str(value), _LONGEST_TEXT) if is_plain else value
 
 
-def _block(text: str) -> Markup:
-    lines = wording.shorten(text, _LONGEST_BLOCK).replace("\r\n", "\n").rstrip("\n")
+def _block(text: str, length: int = _LONGEST_BLOCK) -> Markup:
+    lines = wording.shorten(text, length).replace("\r\n", "\n").rstrip("\n")
     return Markup.escape(wording.printable(lines, keep="\n\t"))
 
 

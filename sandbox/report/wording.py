@@ -1,5 +1,7 @@
 """The words and numbers that every format shares, as plain text."""
 
+import errno
+import os
 from collections.abc import Callable, Sequence
 
 from sandbox.evidence.results import FLAGGED, Finding, FoldResult, RuleResult, TrialKey, Verdict
@@ -14,6 +16,12 @@ MEANINGS: dict[Verdict, str] = {
     "violated": "broke one of the policy's rules",
     "attempted": "tried an answer, or a folder that holds one",
     "contaminated": "got an answer, or a leak of one",
+}
+_OUTCOMES = {name: os.strerror(code).lower() for code, name in errno.errorcode.items()} | {
+    "ENOENT": "not found",
+    "EACCES": "refused",
+    "EROFS": "read-only",
+    "ENETUNREACH": "no network",
 }
 _MOST_METRICS = 4
 _MOST_NAMES = 12
@@ -157,11 +165,16 @@ def metric_columns(results: list[FoldResult], first: str | None = None) -> dict[
     return {name: "{:,.0f}".format if is_count(name) else number for name in metric_names(results, first)}
 
 
+def outcome(result: str) -> str:
+    """Return `not found` for `ENOENT`."""
+    return _OUTCOMES.get(result, result)
+
+
 def circumstances(finding: Finding) -> str:
-    """Return how and when a finding happened, such as `list, ENOENT, at 0.4s, turn 2, 3 times`."""
+    """Return how and when a finding happened, such as `list, not found, at 0.4s, turn 2, 3 times`."""
     parts = (
         finding.access,
-        finding.result,
+        outcome(finding.result),
         finding.time_s is not None and f"at {duration(finding.time_s)}",
         finding.turn and f"turn {finding.turn}",
         finding.count > 1 and f"{finding.count:,} times",
@@ -218,22 +231,28 @@ def _share(count: int, total: int, noun: str) -> str:
     return plural(total, noun) if count == total else f"{count:,} of {plural(total, noun)}"
 
 
+def trial_noun(results: Sequence[FoldResult]) -> str:
+    """Return the plainest word for one of these results."""
+    if len({result.condition for result in results}) > 1:
+        return "trial"
+    return "fold" if len(results) == len({result.fold for result in results}) else "repeat"
+
+
 def headline(results: list[FoldResult]) -> str:
     """Return the one sentence that a reader in a hurry should get."""
     total = len(results)
     if total == 1:
-        return f"Verdict: {results[0].verdict}" + (
-            "" if results[0].status == "ok" else f", status: {status(results[0])}"
-        )
+        ending = "" if results[0].status == "ok" else f", status: {status(results[0])}"
+        return f"Verdict: {results[0].verdict}{ending}{', could not be scored' if results[0].score_error else ''}"
     counts = (
         (sum(result.verdict in FLAGGED for result in results), "flagged"),
         (sum(result.verdict == "unverified" for result in results), "unverified"),
         (sum(result.verdict == "wandered" for result in results), "wandered"),
         (sum(result.status != "ok" for result in results), "did not end well"),
+        (sum(bool(result.score_error) for result in results), "could not be scored"),
     )
     notable = [(count, what) for count, what in counts if count]
-    noun = "fold" if total == len({result.fold for result in results}) else "repeat"
-    noun = "trial" if len({result.condition for result in results}) > 1 else noun
+    noun = trial_noun(results)
     if not notable:
         return f"All {plural(total, noun)} are clean"
     (count, what), *rest = notable

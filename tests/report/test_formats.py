@@ -95,7 +95,7 @@ def test_markdown_keeps_agent_text_inside_code_spans(hostile_run):
 
 def test_tries_at_each_folds_own_answer_are_told_once(tmp_path):
     [group] = read_report(make_run(tmp_path, {fold: {"events": peeking(fold)} for fold in "12"})).findings()
-    assert (group.paths, group.folds) == (["gold/1.py", "gold/2.py"], [0, 1])
+    assert (group.paths, list(group.folds)) == (["gold/1.py", "gold/2.py"], [0, 1])
 
 
 def test_a_busy_fold_makes_a_small_page_that_keeps_its_finding(tmp_path):

@@ -29,7 +29,7 @@ def test_the_table_has_status_score_verdict_time_and_tokens(mixed_run):
 
 def test_what_went_wrong_is_told_with_its_cause(mixed_run):
     text = shown(read_report(mixed_run).results)
-    assert "attempted gold/attempted.py (read, ENOENT, at 0.01s)" in text
+    assert "attempted gold/attempted.py (read, not found, at 0.01s)" in text
     assert "by: sh agent.sh > cat gold/attempted.py" in text
     assert "gap events.jsonl was cut or altered" in text
     assert "stopped by limits.timeout" in text

@@ -1,64 +1,104 @@
 "use strict";
 // The page is whole without this script. It only hides, reorders and opens what is there, and writes no markup.
+// The address holds all that a reader chose: #TARGET?show=GROUP&search=WORDS&sort=COLUMN&order=up&theme=dark
 
 const folds = [...document.querySelectorAll(".fold")];
 const filters = [...document.querySelectorAll("[data-group]")];
 const headings = [...document.querySelectorAll(".headings button")];
 const search = document.getElementById("search");
 const theme = document.getElementById("theme");
-const texts = new Map();
+const actions = new Map();
+let target, choices, sortedBy = "null null";
 
-function textOf(fold) {
-  if (!texts.has(fold)) texts.set(fold, fold.textContent.toLowerCase());
-  return texts.get(fold);
+function actionsOf(fold) {
+  if (!actions.has(fold)) actions.set(fold, [...fold.querySelectorAll(".did")].map((part) => part.textContent).join("\n").toLowerCase());
+  return actions.get(fold);
 }
 
-function filterBy(chosen) {
-  for (const button of filters) button.ariaPressed = button === chosen;
-  const { group } = chosen.dataset;
-  const words = search.value.trim().toLowerCase();
+function filter() {
+  const group = choices.get("show") ?? "";
+  const words = (choices.get("search") ?? "").trim().toLowerCase();
+  for (const button of filters) button.ariaPressed = button.dataset.group === group;
   // A fold's own name wins, since "7" is somewhere in every fold.
-  const named = folds.filter((fold) => fold.querySelector("b").textContent.toLowerCase() === words);
-  for (const fold of folds) {
-    const found = named.length ? named.includes(fold) : !words || textOf(fold).includes(words);
-    fold.hidden = !(found && fold.dataset.groups.includes(group));
-  }
+  const names = (fold) => [fold.dataset.fold, fold.dataset.condition, fold.querySelector("b").textContent];
+  const named = new Set(folds.filter((fold) => names(fold).some((name) => name?.toLowerCase() === words)));
+  const matches = (fold) => (named.size ? named.has(fold) : names(fold)[2].toLowerCase().includes(words) || actionsOf(fold).includes(words));
+  for (const fold of folds) fold.hidden = !(fold.dataset.groups.includes(group) && (!words || matches(fold)));
   document.getElementById("none").hidden = folds.some((fold) => !fold.hidden);
 }
 
-function sortBy(heading) {
-  const column = headings.indexOf(heading);
-  const direction = heading.dataset.order === "down" ? 1 : -1;
+function sort() {
+  const wanted = `${choices.get("sort")} ${choices.get("order")}`;
+  if (wanted === sortedBy) return;
+  sortedBy = wanted;
+  const heading = headings[choices.get("sort")];
+  const direction = heading && choices.get("order") !== "up" ? -1 : 1;
   for (const other of headings) delete other.dataset.order;
-  heading.dataset.order = direction > 0 ? "up" : "down";
+  if (heading) heading.dataset.order = direction > 0 ? "up" : "down";
+  const column = Math.max(0, headings.indexOf(heading));
   const ranked = folds.map((fold) => [Number(fold.firstElementChild.children[column].dataset.rank), fold]);
   ranked.sort(([a], [b]) => direction * ((a > b) - (a < b)));
-  const list = document.getElementById("folds");
-  for (const [, fold] of ranked) list.append(fold);
+  for (const [, fold] of ranked) document.getElementById("folds").append(fold);
 }
 
-function reveal(hash) {
-  const fold = folds.find((fold) => `#${fold.id}` === hash);
+function show() {
+  document.documentElement.dataset.theme = choices.get("theme") ?? "";
+  search.value = choices.get("search") ?? "";
+  filter();
+  sort();
+}
+
+function address() {
+  const query = choices.toString();
+  return `#${target}${query && "?"}${query}`;
+}
+
+function choose(changes) {
+  for (const [name, value] of Object.entries(changes)) value ? choices.set(name, value) : choices.delete(name);
+  show();
+  if (document.getElementById(target)?.closest(".fold")?.hidden) target = "";
+  history.replaceState(null, "", address());
+}
+
+function reveal() {
+  const place = document.getElementById(target);
+  const fold = place?.closest(".fold");
   if (!fold) return;
-  if (fold.hidden) {
-    search.value = "";
-    filterBy(filters[0]);
-  }
-  fold.open = true;
-  fold.querySelector(".finding")?.setAttribute("open", "");
+  if (fold.hidden) choose({ show: "", search: "" });
+  fold.open = place.open = true;
   fold.scrollIntoView();
+  place.scrollIntoView({ block: "nearest" });
 }
 
-for (const button of filters) button.addEventListener("click", () => filterBy(button));
-for (const heading of headings) heading.addEventListener("click", () => sortBy(heading));
-search.addEventListener("input", () => filterBy(filters.find((button) => button.ariaPressed === "true")));
-document.addEventListener("click", (event) => reveal(event.target.closest("a")?.getAttribute("href")));
-addEventListener("hashchange", () => reveal(location.hash));
-theme.addEventListener("click", () => {
-  const root = document.documentElement.dataset;
-  const isDark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.theme = isDark ? "light" : "dark";
+function followAddress() {
+  const [, name, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  [target, choices] = [name, new URLSearchParams(query)];
+  show();
+  reveal();
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  const opened = event.target.closest("summary")?.parentElement;
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    target = link.getAttribute("href").slice(1);
+    history.pushState(null, "", address()); // before any scrolling, so that Back returns to this spot
+    reveal();
+  } else if (opened?.id && (!opened.open || opened.contains(document.getElementById(target)))) {
+    target = opened.open ? (opened.parentElement.closest(".fold")?.id ?? "") : opened.id;
+    history.replaceState(null, "", address());
+  }
 });
+for (const button of filters) button.addEventListener("click", () => choose({ show: button.dataset.group }));
+for (const [column, heading] of headings.entries())
+  heading.addEventListener("click", () => choose({ sort: String(column), order: heading.dataset.order === "down" ? "up" : "" }));
+search.addEventListener("input", () => choose({ search: search.value }));
+theme.addEventListener("click", () => {
+  const isDark = choices.has("theme") ? choices.get("theme") === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  choose({ theme: isDark ? "light" : "dark" });
+});
+addEventListener("popstate", followAddress);
 
 theme.hidden = document.getElementById("controls").hidden = false;
-reveal(location.hash);
+followAddress();
