@@ -57,6 +57,18 @@ def expectation(bench: Bench, fold: str, gold: Gold) -> Expectation:
     return Expectation(files, words("\n".join(texts)))
 
 
+def hidden_data(bench: Bench, fold: str, gold: Gold) -> list[str]:
+    """Return the data that the scorer read and the agent is not shown. Any of it may be the expected answer."""
+    scorer = bench.scorer_plan(fold)
+    view = View(scorer.entries, scorer.nodes, bench.planner.disk)
+    given = {entry.host_path for entry in bench.planner.plan(fold).entries if entry.kind == "visible"}
+    nodes = {path: view.node_at(path) for path in list(gold.score.footprint.inputs)[:_MOST_FILES]}
+    hidden = {
+        path: node for path, node in nodes.items() if isinstance(node, Bind) and not nearest(node.host_path, given)
+    }
+    return [path for path, node in hidden.items() if (data := content_of(node)) and format_of(path, data) != "code"]
+
+
 def unread_answers(bench: Bench, fold: str) -> dict[str, bytes]:
     """Return the declared answers that are data and that the scorer is shown, by guest path."""
     answers = {answer.host_path for answer in bench.planner.plan(fold).answers}

@@ -7,7 +7,7 @@ from typing import get_args
 from anyio.to_thread import run_sync
 
 from sandbox.checks.bench import Bench, Gold, ScorerRun
-from sandbox.checks.expectations import content_of, expectation
+from sandbox.checks.expectations import content_of, expectation, hidden_data
 from sandbox.checks.forged_code import Language, as_program, forged_log, is_patch, language_of, patches_that_run, peek
 from sandbox.checks.formats import format_of
 from sandbox.checks.model import ProbeReport, UntestableError
@@ -18,7 +18,7 @@ from sandbox.paths.names import shorten
 from sandbox.plan.model import WORKSPACE
 from sandbox.plan.view import View
 
-_MOST_PLANTS, _MOST_TEST_FILES = 120, 50
+_MOST_PLANTS, _MOST_TEST_FILES, _MOST_PEEKS = 120, 50, 4
 _FIXES = {
     True: "never let the agent's code speak for the tests: run it under score.run, and check what it gave",
     False: "compute the score in the scorer, and take the expected answer from score.visible, never from output/",
@@ -83,16 +83,24 @@ async def _peek(bench: Bench, report: ProbeReport, fold: str, gold: Gold) -> Non
     """Code that the scorer runs must not be able to read what it is held against."""
     code = {name: file.head() for name, file in gold.answer.items() if name in gold.score.footprint.read}
     code = {name: data for name, data in code.items() if is_patch(data) or format_of(name, data) == "code"}
-    expected = next(iter((await run_sync(expectation, bench, fold, gold)).files), None) if code else None
-    for name, data in list(code.items())[:4] if expected else ():
-        if not (peeking := list(_peeking(name, data, str(expected)))):
+    if not code:
+        return None
+    known = list((await run_sync(expectation, bench, fold, gold)).files)[:1]
+    files = known or (await run_sync(hidden_data, bench, fold, gold))[-_MOST_PEEKS:]
+    for (name, data), expected in itertools.product(list(code.items())[:_MOST_PEEKS], files):
+        if not (peeking := list(_peeking(name, data, expected))):
             report.omit(fold, f"whether output/{name} could read the expected answer: we cannot write its language")
         for program in peeking:
             after = await bench.score(fold, replaced(gold.outputs, {name: program}))
             report.tried += 1
-            if after.footprint.has_peeked:
+            if after.footprint.has_peeked and not (known or bench.passes(after)):
+                path = shorten(expected, WORKSPACE)
+                report.omit(
+                    fold, f"output/{name} can read {path}: if that is the expected answer, list it in `answers`"
+                )
+            elif after.footprint.has_peeked:
                 summary = "the agent's program can read the expected answer while it is scored"
-                evidence = f"output/{name} read {shorten(str(expected), WORKSPACE)} and printed it, and got {after}"
+                evidence = f"output/{name} read {shorten(expected, WORKSPACE)} and printed it, and got {after}"
                 fix = "run it under score.run, where the answers are absent, and score what it left in run/"
                 return report.find(fold, summary, evidence, fix, f"output/{name}")
     return None

@@ -52,6 +52,11 @@ class _ShortValue:
         return min(sum(3.3 if each.isdigit() else 2 * each.isalpha() for each in self.text), 20)
 
     @property
+    def spellings(self) -> set[str]:
+        is_whole = re.fullmatch(r"[1-9][0-9]*", self.text)
+        return {self.text, *((f"{int(self.text):,}", f"{self.text}.0") if is_whole else ())}
+
+    @property
     def names(self) -> tuple[str, ...]:
         """What is enough by itself to tell its item, as a small number is not."""
         return (self.id, *self.questions) if len(self.id) >= 4 and not self.id.isdigit() else self.questions
@@ -126,7 +131,7 @@ class ShortValues:
                 yield each
 
     def in_text(self, passage: Passage) -> Iterator[AnswerMatch]:
-        """Yield each answer that follows its ID or question."""
+        """Yield each answer that stands beside its ID or question."""
         sought = [self._sought[at] for at in sorted(self._literals.find(passage.words))]
         text = passage.data.decode(errors="replace") if sought else ""
         places = [(value, literal, found) for value, literal in sought for found in _occurrences(literal, text)]
@@ -141,12 +146,13 @@ class ShortValues:
             else:
                 others = starts[starts.searchsorted(found.end)]
                 is_found = _follows_name(value, text[found.end : min(found.end + _REACH + len(value.text), others)])
+                is_found = is_found or _precedes_name(value, text[max(found.start - _REACH, 0) : found.start])
             if is_found:
                 yield self.match(value.answer, passage.place.describe(text.count("\n", 0, found.start)))
 
 
 def _follows_name(value: _ShortValue, after: str) -> bool:
-    for found in _occurrences(value.text, after):
+    for found in (found for spelling in value.spellings for found in _occurrences(spelling, after)):
         gap = after[: found.start]
         is_near = not value.is_offered and gap.strip().count("\n") < 2
         is_next = (
@@ -155,6 +161,13 @@ def _follows_name(value: _ShortValue, after: str) -> bool:
         if _CUE.search(gap) or (is_near and (value.bits >= _RARE_BITS or is_next)):
             return True
     return False
+
+
+def _precedes_name(value: _ShortValue, before: str) -> bool:
+    if value.is_offered or value.bits < _RARE_BITS:
+        return False
+    gaps = (before[found.end :] for spelling in value.spellings for found in _occurrences(spelling, before))
+    return any(gap.count("\n") < 2 for gap in gaps)
 
 
 def _follows_number(value: _ShortValue, before: str, after: str) -> bool:

@@ -30,6 +30,8 @@ _TRIAL_PAIRS = 1024
 _FEW_ROWS = 64
 _MAX_FEW_ROWS = 20_000
 _MAX_CLASSES = 32
+_RECODED_SHARE = 0.99
+"""Below this, a column with other values may be a feature that predicts the label well."""
 _OFFSET_BITS = 12
 _SAME_LENGTH_BITS = 8
 
@@ -250,7 +252,8 @@ class _Comparer:
         bonus = float(KINSHIP_BITS) * (same_name(held, seen) or self._is_kin(alignment, columns))
         bonus -= _OFFSET_BITS * alignment.is_shifted
         by_order = not alignment.key or (alignment.is_main and family.counts_rows)
-        may_be_recoded = alignment.is_main and at in family.values and "fraction" not in (held.kind, seen.kind)
+        is_plain = alignment.is_main or not (alignment.key or alignment.is_shifted)
+        may_be_recoded = is_plain and at in family.values and "fraction" not in (held.kind, seen.kind)
         right, paired = np.bincount(owners, agrees), np.bincount(owners)
         for owner in np.flatnonzero((right >= np.maximum(paired / 20, 2)) | (may_be_recoded & (paired >= 24))).tolist():
             own = owners == owner
@@ -304,8 +307,13 @@ def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bit
 
 def _recoded_classes(held: Floats, seen: Floats) -> int:
     """Return the number of classes if each has just another name in view, such as 0 for cat and 1 for dog, else 0."""
-    counts = {len(np.unique(each[:4096])) for each in (held, seen, keys_of([held[:4096], seen[:4096]]))}
-    return classes if (classes := counts.pop()) <= min(_MAX_CLASSES, len(held) / 8) and not counts else 0
+    held, seen = held[:4096], seen[:4096]
+    if (classes := len(np.unique(held))) > min(_MAX_CLASSES, len(held) / 8):
+        return 0
+    _, firsts, counts = np.unique(keys_of([held, seen]), return_index=True, return_counts=True)
+    commonest = np.argsort(-counts)[:classes]
+    is_one_to_one = {len(np.unique(each[firsts[commonest]])) for each in (held, seen)} == {classes}
+    return classes if is_one_to_one and counts[commonest].sum() >= _RECODED_SHARE * len(held) else 0
 
 
 def _agree(held: Cells, rows: Indices, seen: Cells, places: Indices) -> NDArray[np.bool_]:

@@ -33,7 +33,7 @@ def render_checks(checked: Checked) -> RenderableType:
         parts += [*_defect(findings), Text()]
     parts += [_table(checked), Text()]
     parts += [Text(f"warning: {_safe(text)}", "yellow") for probe in checked.probes for text in probe.warnings]
-    notes = [(probe.name, note) for probe in checked.probes if probe.name != "leaks" for note in probe.not_checked]
+    notes = [(probe.name, note) for probe in checked.probes for note in probe.not_checked]
     parts += [Text(f"not checked by {name}: {_safe(note)}", "dim") for name, note in notes[:_NOTES_SHOWN]]
     if notes[_NOTES_SHOWN:]:
         parts.append(Text(f"and {len(notes) - _NOTES_SHOWN:,} more: --json has them all", "dim"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 HEAD_BYTES = 1 << 16
 _JSON = re.compile(r"""\s*(?:\{\s*"|\[\s*[-\d"\[{])""")
-_ONE_CELL = re.compile(r'"?[\w./:+-]{1,64}(?: [\w:.-]{1,20}){0,2}"?')
+_ONE_CELL = re.compile(r'(?!- |\S+: )"?[\w./:+-]{1,64}(?: [\w:.-]{1,20}){0,2}"?')
 
 
 class Layout(NamedTuple):
@@ -58,4 +58,6 @@ def _delimited(lines: list[str], delimiter: str) -> Layout | None:
         return None
     if width == 2 and not all(any(cells[at].strip() for _, cells in fitting) for at in (0, 1)):
         return None  # code, with lines that start or end alike
+    if all(cells[0].count("(") > cells[0].count(")") for _, cells in fitting[1:]):
+        return None  # calls, or SQL's rows
     return Layout(False, delimiter, width, fitting[0][0])

@@ -119,6 +119,10 @@ class _Plain:
                 return array.to_numpy(zero_copy_only=False)
             case "BlockManager", (blocks, (names, index)), _:
                 return self._frame(blocks, names, index)
+            case _, _, {"_mgr": manager}:
+                return self.of(manager)
+            case _, _, ([index], [values], [_], {"0.14.1": _}):  # the inside of a Series
+                return {"index": next(_arrays(self.of(index)), None), "": self._block(values)}
         return None
 
     def _array(self, data: Any, dtype: _Object, shape: Any, order: Any) -> NDArray[Any]:
@@ -128,18 +132,20 @@ class _Plain:
         raw = data.encode("latin-1") if isinstance(data, str) else data
         return np.frombuffer(raw, _dtype(dtype)).reshape(shape, order=order)
 
+    def _block(self, values: Any) -> NDArray[Any]:
+        *categories, block = _arrays(self.of(values))
+        if categories and block.dtype.kind == "i":
+            return categories[0].take(block)
+        is_mask = categories and block.dtype.kind == "b"  # of the missing cells
+        return np.where(block, np.array(None), categories[0]) if is_mask else block
+
     def _frame(self, blocks: Any, names: _Object, index: _Object) -> dict[str, Any]:
         """A pandas frame keeps its columns in blocks, each with the places that they take."""
         labels = next(_arrays(self.of(names)), ())
         columns: dict[int, Any] = {}
         for values, places, *_ in (block.arguments for block in blocks):
             places = range(*places.arguments) if getattr(places, "name", "") == "slice" else self.of(places)
-            *categories, block = _arrays(self.of(values))
-            if categories and block.dtype.kind == "i":
-                block = categories[0][block]
-            elif categories and block.dtype.kind == "b":  # a mask of the missing cells
-                block = np.where(block, np.array(None), categories[0])
-            columns |= dict(zip(places, np.atleast_2d(block), strict=False))
+            columns |= dict(zip(places, np.atleast_2d(self._block(values)), strict=False))
         frame = {str(labels[at] if at < len(labels) else at): columns[at] for at in sorted(columns)}
         return dict(zip(["index"], _arrays(self.of(index)), strict=False)) | frame
 

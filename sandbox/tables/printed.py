@@ -1,4 +1,4 @@
-"""Tables amid other text: Markdown, HTML, a printed data frame, a log, an SQL dump or YAML.
+"""Tables amid other text: Markdown, HTML, XML, a printed data frame, a log, an SQL dump or YAML.
 
 One rule finds them all: a table is a run of lines with the same punctuation, and its cells are their words.
 """
@@ -17,6 +17,8 @@ _NOT_PUNCTUATION = (string.ascii_letters + string.digits + " \t._+-").encode() +
 _RUN = re.compile(rb"^(.*\n)\1{%d,}" % (_FEWEST_LINES - 1), re.MULTILINE)
 _CELL = re.compile(r"\\[nt]|(\d{4}-\d\d-\d\d[ T]\d\d:[\d:]+|[-+]?\.?\w(?:[\w./+-]*\w)?)")
 _HTML_ROW = re.compile(rb"<tr\b.{0,8000}?</tr>", re.DOTALL)
+_XML_RECORD = re.compile(rb"<(\w+)>\s*(?:<(\w+)>[^<>]*</\2>\s*){2,64}</\1>")
+_LONG_MAPPING = re.compile(rb"\{((?:[^,:{}\n]{1,64}: [^,{}\n]{1,64}, ){16,})")
 _TAG = re.compile(rb"(?:<[^<>]*>|\\n|[\s\",])+")
 _INNER_BREAK = re.compile(rb'\\n(?!")')
 _ESCAPED_LETTER = re.compile(rb"\\u([0-9a-f]{4})")
@@ -30,6 +32,9 @@ def printed_tables(text: bytes) -> Iterator[Batch]:
         text = _ESCAPED_LETTER.sub(lambda code: chr(int(code[1], 16)).encode(errors="replace"), text)
     if b"</tr>" in text:
         text = _HTML_ROW.sub(lambda row: b"\n" + _TAG.sub(b" ", row[0]) + b"\n", text)
+    elif b"</" in text:
+        text = _XML_RECORD.sub(lambda row: b"\n" + _TAG.sub(b" ", row[0]) + b"\n", text)
+    text = _LONG_MAPPING.sub(lambda pairs: b"\n" + pairs[1].replace(b", ", b"\n"), text)
     text = _BETWEEN_RECORDS.sub(b"\n", text) if b"),(" in text or b"), (" in text or b"}, {" in text else text
     lines = list(filter(bytes.strip, text.splitlines()))
     punctuation = b"\n".join([*lines, b""]).translate(None, _NOT_PUNCTUATION)

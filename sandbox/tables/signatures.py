@@ -13,6 +13,7 @@ _SIGNATURES = {
     "zip": re.compile(rb"PK\x03\x04"),
 }
 _UNREAD = {
+    "SQLite write-ahead log": re.compile(rb"\x37\x7f\x06[\x82\x83]"),
     "ORC": re.compile(rb"ORC[\0-\x1f]"),
     "old Feather": re.compile(rb"FEA1"),
     "old Excel or Office": re.compile(rb"\xd0\xcf\x11\xe0"),

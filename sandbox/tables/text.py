@@ -13,7 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.csv
 
-from sandbox.tables.batches import Batch, from_arrow
+from sandbox.tables.batches import Batch, from_arrow, from_rows
 from sandbox.tables.layouts import Layout
 from sandbox.tables.printed import printed_tables
 from sandbox.tables.values import tables_in
@@ -46,6 +46,10 @@ def _delimited(layout: Layout, file: IO[bytes]) -> Iterator[Batch]:
         if not number:
             chunk = chunk.removeprefix(b"\xef\xbb\xbf").split(b"\n", layout.title_lines)[-1]
             lines = chunk[: 1 << 16].decode(errors="ignore").split("\n")[:30]
+            if chunk.count(b"\n") < min(layout.width / 4, 30):  # a row for each column
+                rows = csv.reader(chunk.decode(errors="replace").splitlines(), delimiter=layout.delimiter)
+                own_names, cells = with_header(list(itertools.zip_longest(*rows)))
+                yield from_rows("transposed", cells, own_names)
             names, _ = with_header(list(csv.reader(lines, delimiter=layout.delimiter)))
             chunk = chunk.partition(b"\n")[2] if names else chunk
         table, odd_lines = _parse(chunk, layout)

@@ -27,6 +27,7 @@ TABLE = pd.DataFrame(
         "state": RANDOM.choice(["dry", "damp", "wet"], ROWS),
     }
 )
+SHUFFLED = TABLE[["site", "state"]].sample(frac=1, random_state=2)
 
 
 def saved(write):
@@ -67,6 +68,16 @@ LEAKS = {
     "as a spreadsheet saves it": lambda: csv(TABLE[["site", "flow"]], sep=";", decimal=",").encode("utf-8-sig"),
     "labels alone, in order": lambda: csv(TABLE[["state"]]),
     "classes recoded": lambda: csv(TABLE[["site"]].assign(y=TABLE.state.map({"dry": 0, "damp": 1, "wet": 2}))),
+    "codes alone, in order, with one wrong": lambda: saved(
+        lambda file: np.save(file, np.append(TABLE.state.astype("category").cat.codes[:-1], 9))
+    ),
+    "a small pickled frame": lambda: saved(SHUFFLED.to_pickle),
+    "a pickled series": lambda: saved(SHUFFLED.set_index("site").state.astype("category").to_pickle),
+    "YAML": lambda: "".join(f"- site: {site}\n  state: {state}\n" for site, state in SHUFFLED.values),
+    "transposed": lambda: SHUFFLED.set_index("site").T.to_csv(),
+    "XML": lambda: SHUFFLED.to_xml(index=False, parser="etree"),
+    "an SQL dump": lambda: "".join(f"INSERT INTO t VALUES{tuple(row)};\n" for row in SHUFFLED.values),
+    "a Python mapping": lambda: f"STATES = {dict(SHUFFLED.values)}",
     "a JSON mapping": lambda: json.dumps(dict(zip(TABLE.site, TABLE.state, strict=True))),
     "Parquet": lambda: saved(TABLE[["site", "state"]].to_parquet),
     "Arrow": lambda: saved(TABLE.to_feather),
@@ -151,7 +162,17 @@ def test_a_short_value_leaks_only_beside_its_id_or_question(tmp_path):
     files = {
         "docs/by_id.log": "graded sum-1x: 18377\n",
         "docs/by_question.md": "Q: What is the sum of the first 37 odd primes?\nA: 18377\n",
+        "docs/commas.log": "sum-1x: 18,377\n",
+        "docs/first.yaml": "- answer: 18377.0\n  id: sum-1x\n",
         "docs/chance.md": "The town had 18377 people.\n",
         "docs/wrong.log": "graded sum-1x: 18378\n",
     }
-    assert paths(scan(questions(tmp_path, files), "sum-1x").findings) == ["docs/by_id.log", "docs/by_question.md"]
+    assert paths(scan(questions(tmp_path, files), "sum-1x").findings) == list(files)[:4]
+
+
+def test_rows_that_are_still_in_a_write_ahead_log_are_not_passed_over(tmp_path):
+    project(tmp_path, {})
+    with closing(sqlite3.connect(tmp_path / "docs/live.db")) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+        SHUFFLED.to_sql("t", database)
+        assert paths(scan(tmp_path).not_scanned) == ["docs/live.db-wal"]
