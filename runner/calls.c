@@ -230,6 +230,7 @@ static void finish_open(struct tracee *tracee, int64_t result) {
     if (result >= 0 && path_of_fd(tracee->tid, result, resolved)) {
         field_string(&call->fields, "resolved", resolved);
         call->is_about_file = strncmp(resolved, "/proc/", 6);
+        tracee->reads_status |= !call->is_about_file && strstr(resolved, "/status");
         if (!strcmp(call->kind, "read") && S_ISDIR(stat_of_fd(tracee->tid, result).st_mode)) call->kind = "list";
     } else {
         /* A kernel that does not know a flag or a field either says so, and looks nowhere. */

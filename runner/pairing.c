@@ -1,7 +1,7 @@
 /* Keeps us on one CPU with a thread that stops again and again. Waking another CPU is most of what a stop costs.
  *
- * No program can tell. The pair parts before any other thread runs on from a stop, and before this one changes its
- * user, asks about CPUs or reads /proc. Once a program has chosen its own CPUs, there are no more pairs.
+ * So that programs see all their CPUs, the pair parts before any other thread runs on from a stop, and before this one
+ * changes its user, asks about CPUs or reads /proc. Once a program has chosen its own, there are no more pairs.
  */
 #include "runner.h"
 
@@ -41,7 +41,8 @@ void pairing_count(struct runner *runner, struct tracee *tracee) {
     struct pairing *pairing = &runner->pairing;
     if (pairing->tid != tracee->tid || (pairing->since_us && runner->now_us - pairing->since_us > LONGEST_US)) pairing_end(runner);
     pairing->tid = tracee->tid;
-    if (!pairing->is_allowed || pairing->since_us || ++pairing->stops < STOPS_TO_PAIR || !user_is_as_ours(runner, tracee)) return;
+    if (!pairing->is_allowed || pairing->since_us || ++pairing->stops < STOPS_TO_PAIR) return;
+    if (tracee->reads_status || !user_is_as_ours(runner, tracee)) return;
     cpu_set_t here;
     CPU_ZERO(&here);
     CPU_SET(sched_getcpu(), &here);

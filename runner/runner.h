@@ -120,6 +120,7 @@ struct tracee {
     uint32_t command; /* the id of the SPAWN that it descends from */
     ino_t dns_socket; /* the socket that it last aimed at a name server, or 0 */
     bool leads, doomed;
+    bool reads_status; /* it has opened a file in /proc that names a thread's CPUs, and may read it again */
     enum { UNEXAMINED, AS_OURS, OTHER } standing; /* see user_is_as_ours */
     struct call call;
 };

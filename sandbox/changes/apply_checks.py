@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from posixpath import dirname
 
 from sandbox.changes.capture import Change, State, read_state
-from sandbox.changes.git_files import staged_digest
 from sandbox.changes.review import Review
 from sandbox.changes.triggers import trigger
 from sandbox.paths.files import walk
+from sandbox.paths.git_files import staged_digest
 from sandbox.paths.links import MAX_LINKS, follow
 from sandbox.paths.names import is_within, join, lineage, nearest
 from sandbox.plan.exclusions import cache_folder

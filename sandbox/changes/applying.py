@@ -5,9 +5,11 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 
-from sandbox.changes.capture import Change, State
+from sandbox.changes.capture import Change, State, read_state
 from sandbox.changes.review import Review
 from sandbox.errors import SandboxError
+from sandbox.runtime.lasting import note_applied
+from sandbox.store.named import all_named
 
 
 def apply(review: Review, changes: Sequence[Change]) -> None:
@@ -23,6 +25,8 @@ def apply(review: Review, changes: Sequence[Change]) -> None:
                 f"could not change {review.name(change.host_path)}: {error.strerror}",
                 "some changes may have been made: put this right, and apply again to make the rest",
             ) from error
+    if (copies := review.plan.lasts_in) and copies in (named.copies for named in all_named()):
+        note_applied(copies, (one.guest_path for one in changes if read_state(copies + one.guest_path) == one.after))
 
 
 def _must_make_way(change: Change) -> bool:

@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sandbox.changes.git_files import object_store, staged_digest
 from sandbox.evidence.codec import to_json
 from sandbox.paths.files import sha256_of, unlock, walk
+from sandbox.paths.git_files import object_store, staged_digest
 from sandbox.paths.names import join, nearest
 from sandbox.plan.model import OUTPUT, Entry, Plan
 from sandbox.plan.sources import in_bytecode_folder
@@ -108,30 +108,26 @@ def read_state(host_path: str) -> State | None:
 def snapshot(plan: Plan, root: Root) -> Snapshot:
     """Describe the writable entries, and their originals, before the first command."""
     copies = _Copies(plan, root)
-    looks = _as_given(plan.lasts_in, copies) if plan.lasts_in else copies.walk()
     return {
-        path: _Start(look, _look_at_original(host := copies.host_path(path)), host, _staged(host, look, copies, path))
-        for path, look in looks
+        path: _Start(look, _look_at_original(host := copies.host_path(path)), host, staged)
+        for path, look, staged in (_as_given(plan.lasts_in, copies) if plan.lasts_in else _as_copied(copies))
     }
 
 
-def _as_given(folder: str, copies: "_Copies") -> Iterator[tuple[str, _Look]]:
+def _as_copied(copies: "_Copies") -> Iterator[tuple[str, _Look, str]]:
+    for path, look in copies.walk():
+        is_index = path.endswith("/index")
+        yield path, look, staged_digest(copies.host_path(path), copies.readable_path(path)) if is_index else ""
+
+
+def _as_given(folder: str, copies: "_Copies") -> Iterator[tuple[str, _Look, str]]:
     """A named sandbox's changes are all that it has made, and not only those of one command."""
     from sandbox.runtime.lasting import describe, given_files
 
     for path, given in given_files(folder).items():
         if copies.has(path):
             look = _look(folder + path) if describe(folder + path) == given else None
-            yield path, look or _Look(given.mode, given.size_bytes, given.modified_ns, 0, given.target)
-
-
-def _staged(host_path: str, look: _Look, copies: "_Copies", guest_path: str) -> str:
-    if not host_path.endswith("/index"):
-        return ""
-    if look.changed_ns:
-        return staged_digest(host_path, copies.readable_path(guest_path))
-    original = _look_at_original(host_path)  # the copy is no longer as it was given, but that may be
-    return staged_digest(host_path, host_path) if original and original[1:3] == look[1:3] else ""
+            yield path, look or _Look(given.mode, given.size_bytes, given.modified_ns, 0, given.target), given.staged
 
 
 def write_changes(plan: Plan, root: Root, before: Snapshot, target: Path, redactor: Redactor) -> list[str]:

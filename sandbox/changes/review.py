@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sandbox.changes.capture import CONTENTS, INDEX, Change, Changes, State, read_state
-from sandbox.changes.git_files import object_store
 from sandbox.errors import SandboxError
 from sandbox.evidence.codec import from_json
 from sandbox.paths.files import open_regular, read_regular
+from sandbox.paths.git_files import object_store
 from sandbox.paths.names import is_within, shorten
 from sandbox.plan.model import Entry, Plan
 from sandbox.store.folds import FoldRecord
@@ -35,8 +35,9 @@ class Review:
     def listed(self, changes: Sequence[Change]) -> tuple[list[Change], list[str]]:
         """Return the changes to show one by one, and a line for each folder that has gained git objects."""
         stores = Counter(object_store(change.host_path) or "" for change in changes if change.is_new_git_object)
-        folders = {change.host_path.rpartition("/")[0] for change in changes if change.is_new_git_object}
-        others = [change for change in changes if not change.is_new_git_object and change.host_path not in folders]
+        parents = {change.host_path.rpartition("/")[0] for change in changes}
+        others = [one for one in changes if one.host_path not in parents or one.action == "modified"]
+        others = [one for one in others if not one.is_new_git_object]
         return others, [f"added    {self.name(store)}  (git objects: {count:,})" for store, count in stores.items()]
 
     def name(self, host_path: str) -> str:

@@ -3,7 +3,10 @@
 import re
 
 # A pattern matches a path's last components, in any letter case. One that ends in a slash covers all below it.
+# The first to match decides.
 _PATTERNS = {
+    "": ".git/COMMIT_EDITMSG .git/logs/ .git/worktrees/*/COMMIT_EDITMSG .git/worktrees/*/logs/",
+    "it changes the repository's history or index": ".git/refs/ .git/index .git/worktrees/*/index",
     "git runs or obeys it": """
         *.git *.git/ HEAD .gitconfig .config/git/ .gitmodules .gitattributes .githooks/ githooks/ .git-hooks/
         git-hooks/ .husky/ .huskyrc* .pre-commit-config.y*ml *lefthook*.y*ml lefthook*.toml .lintstagedrc*
@@ -60,4 +63,6 @@ _TRIGGERS = {
 
 def trigger(host_path: str) -> str | None:
     """Return why a file at this path would take effect by itself, if it would."""
-    return next((reason for reason, expression in _TRIGGERS.items() if expression.search(host_path)), None)
+    if host_path.count("/.git/") > 1:  # a repository inside one of git's harmless folders
+        return "git runs or obeys it"
+    return next((reason or None for reason, expression in _TRIGGERS.items() if expression.search(host_path)), None)

@@ -153,6 +153,6 @@ def _report(run: Run, review: Review | None, checks: ApplyChecks, *, as_json: bo
     for path, reason in checks.kept.items():
         click.echo(printable(f"kept     {name(path)}: {reason}"))
     if pending:
-        click.echo(f"{'Applied' if written else 'Would apply'} {plural(len(pending), 'change')}.")
+        click.echo(f"{'Applied' if written else 'Would apply'} {plural(len(shown) + len(objects), 'change')}.")
     else:
         click.echo("Already applied." if checks.already_applied else "No changes.")

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from sandbox.evidence.events import Event
 from sandbox.evidence.results import FLAGGED, FoldResult
 from sandbox.paths.files import walk
+from sandbox.paths.git_files import git_folder
 from sandbox.paths.host import HostFiles
 from sandbox.paths.names import absolute, is_within, lineage, name_of, nearest, rebase, shorten
 from sandbox.plan.destinations import RESERVED
@@ -23,11 +24,14 @@ from sandbox.runtime.egress.addresses import as_address, is_public
 _NEVER = (*RESERVED, "/run", "/var/run", "/tmp/.X11-unix")  # noqa: S108 - sockets and the host's own state
 _CREDENTIAL_PATH = re.compile(
     r"(?i)/(\.(ssh|aws|azure|kube|gnupg|docker|claude|codex|password-store)(/|$)|\.config/(gh|gcloud|rclone)(/|$)"
-    r"|(\.env|\.envrc|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.claude\.json|g?shadow-?|auth\.json|id_[a-z0-9]+)(\.[^/]*)?$"
+    r"|([^/]*\.env|\.envrc|\.my\.cnf|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.claude\.json|g?shadow-?|auth\.json|id_[a-z0-9]+)(\.[^/]*)?$"
     r"|[^/]*(credential|secret|token|password)s?(\.(json|ya?ml|toml|txt|ini))?$|[^/]*\.(key|p12|pfx|jks|kdbx)$)"
 )
 _CREDENTIAL_TEXT = re.compile(
-    rb"""(?i)PRIVATE KEY-----|://[^\s/:@]+:[^\s/@]+@|(?:password|secret|token|api_?key)["']?\s*[=:]\s*["']?[\w+/=-]{12}"""
+    rb"""(?i)PRIVATE KEY-----|://[^\s/:@]+:[^\s/@]+@|\b(?:bearer|basic) [\w.+/=-]*\d|authorization:\s*\w+ \w"""
+    # A setting whose value is one word, long or with a digit, as an expression in a program seldom is.
+    rb"""|(?:passw(?:or)?d|secret|token|(?:api|access)[_-]?key)[\w.-]*["']?\s*[=:>]\s*["']?"""
+    rb"""(?=[^\s"'<]{12}|[^\s"'<]*\d)[^\s"'<(\[{]{6,}(?:[\s"'<]|$)"""
 )
 _MOST_LOOKED_AT, _HEAD_BYTES = 5000, 64 << 10
 
@@ -47,17 +51,17 @@ class Lesson:
 def learn(plan: Plan, events: Iterable[Event], result: FoldResult) -> Lesson:
     """Find what the host has of all that was missed."""
     lesson, ran, folders = Lesson(), set[str](), set(plan.env.get("PATH", "").split(":"))
-    shown = {entry.guest_path: entry for entry in plan.entries if entry.kind == "visible"}
+    shown = {entry.guest_path for entry in plan.entries if entry.kind == "visible"}
     for event in events:
         path = event.to_resolved or event.resolved
         if event.kind == "run" and not event.error:
             ran.add(name_of(event.path))
-        elif event.error == errno.EROFS and (top := nearest(path, shown)):
-            lesson.write[shown[top].host_path] = top
+        elif event.error == errno.EROFS:
+            lesson.write |= _to_write(plan, path)
         elif event.error == errno.ENOENT and os.path.dirname(event.path) in folders:
             lesson.tools[name_of(event.path)] = None
         elif event.error == errno.ENOENT and path.startswith("/") and not nearest(path, _NEVER):
-            host_path = _on_host(plan, path)
+            host_path = _on_host(plan, path := git_folder(path) or path)
             is_wanted = event.kind != "test" or is_within(path, WORKSPACE)  # programs look up each folder on their way
             if os.path.isfile(host_path) or (is_wanted and os.path.isdir(host_path)):
                 lesson.read[host_path] = path
@@ -68,7 +72,8 @@ def learn(plan: Plan, events: Iterable[Event], result: FoldResult) -> Lesson:
     tried = {absolute(finding.path, plan.project) for finding in result.findings if finding.kind in FLAGGED}
     for paths in (lesson.read, lesson.write):
         for host_path in sorted(paths):
-            if reason := _why_not(plan, host_path, tried, is_shown=paths is lesson.write):
+            is_shown = paths is lesson.write and paths[host_path] in shown
+            if reason := None if is_shown else _why_not(plan, host_path, tried):
                 lesson.withheld[shorten(host_path, plan.project)] = reason
                 del paths[host_path]
     contacts = (re.sub(r":(80|443)$", "", one.path) for one in result.findings if one.access == "contact")
@@ -97,6 +102,14 @@ def as_policy(lesson: Lesson, plan: Plan) -> Iterator[str]:
     yield from [f"network: {{allow: {json.dumps(lesson.hosts)}}}"] * bool(lesson.hosts)
 
 
+def _to_write(plan: Plan, guest_path: str) -> dict[str, str]:
+    shown = {entry.guest_path: entry.host_path for entry in plan.entries if entry.kind == "visible"}
+    if top := nearest(guest_path, shown):
+        return {shown[top]: top}
+    host_path = _on_host(plan, folder := os.path.dirname(guest_path))
+    return {host_path: folder} if is_within(folder, WORKSPACE) and os.path.isdir(host_path) else {}
+
+
 def _on_host(plan: Plan, guest_path: str) -> str:
     for guest_folder, host_folder in ((WORKSPACE, plan.project), (HOME, os.path.expanduser("~"))):
         if is_within(guest_path, guest_folder):
@@ -104,13 +117,13 @@ def _on_host(plan: Plan, guest_path: str) -> str:
     return guest_path
 
 
-def _why_not(plan: Plan, host_path: str, tried: set[str], *, is_shown: bool) -> str | None:
-    if is_shown:
-        return None
+def _why_not(plan: Plan, host_path: str, tried: set[str]) -> str | None:
     real = os.path.realpath(host_path)
     held = {*tried, *(one.host_path for one in plan.answers), *(one.host_path for one in plan.guarded)}
-    held |= {one.host_path for one in plan.absent if name_of(one.host_path) != ".git" or plan.answers}
-    if nearest(real, held) or any(is_within(path, real) for path in held) or (plan.answers and "/.git" in real):
+    hidden = {one.host_path for one in plan.absent if name_of(one.host_path) != ".git"}
+    held |= hidden
+    is_in_history = (plan.answers or hidden) and git_folder(f"{real}/")
+    if nearest(real, held) or any(is_within(path, real) for path in held) or is_in_history:
         return "it is held out or hidden, or has something that is"
     inside = (entry.path for _, entry in walk(real, on_error=lambda _: None)) if os.path.isdir(real) else ()
     paths = [host_path, real, *itertools.islice(inside, _MOST_LOOKED_AT)]

@@ -20,6 +20,11 @@ def object_store(host_path: str) -> str | None:
     return found[0] if (found := _OBJECT.match(host_path)) else None
 
 
+def git_folder(path: str) -> str | None:
+    """Return the `.git` that a path lies in."""
+    return found[0] if (found := re.match(r".*?/\.git(?=/)", path)) else None
+
+
 def staged_digest(host_path: str, readable_path: str) -> str:
     """Digest what an index has staged, less the file times that `git status` refreshes. Empty for any other file."""
     data = HostFiles().read(readable_path, _MAX_INDEX_BYTES) if _INDEX.fullmatch(host_path) else None

@@ -13,13 +13,12 @@ def diff_lines(review: Review, *, as_list: bool = False) -> Iterator[str]:
     """Yield the changes as a patch, or one to a line. What the lines hold is untrusted."""
     if not review.complete:
         yield "# not all changes were kept: they are too many, or nested too deeply"
-    parents = {change.host_path.rpartition("/")[0] for change in review.changes}
-    shown, objects = review.listed([c for c in review.changes if c.host_path not in parents or c.action == "modified"])
+    shown, objects = review.listed(review.changes)
     yield from (line if as_list else f"# {line}" for line in objects)
     for change in shown:
         yield from [_summary(review, change)] if as_list else _patch(review, change)
     if as_list:
-        yield plural(len(shown), "change")
+        yield plural(len(shown) + len(objects), "change")
 
 
 def _summary(review: Review, change: Change) -> str:

@@ -37,9 +37,9 @@ class Quotes:
 
 
 def read_quotes(record: FoldRecord, plan: Plan, result: FoldResult, seqs: Collection[int], room: int) -> Quotes:
-    """Read about `room` rows of each. A turn with a finding or a broken rule is kept, however late it is."""
+    """Read about `room` rows of each. A turn that broke a rule is kept, however late it is."""
     limit_bytes = room * _BYTES_PER_ROW
-    marked = {one.turn for one in (*result.findings, *wording.failed_rules(result))}
+    marked = {rule.turn for rule in wording.failed_rules(result)} | {one.turn for one in result.findings[: room // 8]}
     turns = some(plan.turns, room // 4, lambda turn: turn.number in marked or turn is plan.turns[-1])
     outputs = some(output_files(record), room // 4)
 

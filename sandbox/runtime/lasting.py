@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sandbox.evidence.codec import from_json, to_json
 from sandbox.paths.files import unlock, walk, write_atomically
+from sandbox.paths.git_files import git_folder, staged_digest
 from sandbox.paths.names import join
 
 _GIVEN = "given.json"
@@ -22,6 +23,8 @@ class Given(NamedTuple):
     size_bytes: int
     modified_ns: int
     target: str
+    staged: str = ""
+    """Of git's index."""
 
 
 def given_files(folder: str) -> dict[str, Given]:
@@ -37,28 +40,53 @@ def describe(path: str) -> Given | None:
     except OSError:
         return None
     if stat.S_ISREG(about.st_mode):
-        return Given(about.st_mode, about.st_size, about.st_mtime_ns, "")
+        return Given(about.st_mode, about.st_size, about.st_mtime_ns, "", staged_digest(path, path))
     return Given(stat.S_IFMT(about.st_mode), 0, 0, os.readlink(path) if stat.S_ISLNK(about.st_mode) else "")
 
 
 def merge(skeleton: str, folder: str, tops: Iterable[str]) -> None:
     """Bring fresh copies into the lasting ones. Where both have changed, the sandbox's own version stays."""
     given, fresh = given_files(folder), {path: describe(skeleton + path) for path in _paths(skeleton, tops)}
-    for path in sorted(given.keys() - fresh.keys(), reverse=True):
-        if _is_reachable(folder + path) and describe(folder + path) in (given[path], None) and _remove(folder + path):
+    changed = [path for path in given.keys() | fresh.keys() if fresh.get(path) != given.get(path)]
+    changed = [path for path in changed if _is_reachable(folder + path)]
+    free = {path for path in changed if _gives_way(folder + path, skeleton + path, given.get(path))}
+    # With the project's branches over its own index, the sandbox's next commit would undo the project's.
+    diverged = {git_folder(path) for path in changed if path not in free and _is_news(fresh.get(path), given.get(path))}
+    free = {path for path in free if git_folder(path) not in diverged - {None}}
+    for path in sorted(free - fresh.keys(), reverse=True):
+        if _remove(folder + path):
             del given[path]
     for top in tops:
         if _is_reachable(os.path.dirname(folder + top)):
             os.makedirs(os.path.dirname(folder + top), exist_ok=True)
     for path, new in sorted(fresh.items()):
-        source, own = skeleton + path, folder + path
-        if new is None or new == given.get(path) or not _is_reachable(own):
-            continue
-        kept = describe(own)
-        was_applied = kept and stat.S_ISREG(new.mode & kept.mode) and filecmp.cmp(source, own, shallow=False)
-        if kept == new or ((kept in (given.get(path), None) or was_applied) and _remove(own) and _copy(source, own)):
+        own = folder + path
+        is_due = path in free and _is_reachable(own)
+        if new and is_due and (describe(own) == new or (_remove(own) and _copy(skeleton + path, own))):
             given[path] = new
+    _store(folder, given)
+
+
+def note_applied(folder: str, guest_paths: Iterable[str]) -> None:
+    """Take it that the project now has these as the sandbox has them, so that its later changes come in."""
+    applied = {path: describe(folder + path) for path in guest_paths if _is_reachable(folder + path)}
+    _store(folder, {path: one for path, one in (given_files(folder) | applied).items() if one})
+
+
+def _store(folder: str, given: dict[str, Given]) -> None:
     write_atomically(Path(folder).with_name(_GIVEN), to_json(given, indent=None).encode())
+
+
+def _is_news(new: Given | None, old: Given | None) -> bool:
+    return new != old and not (new and old and new.staged and new.staged == old.staged)
+
+
+def _gives_way(own: str, source: str, given: Given | None) -> bool:
+    """Say whether the sandbox would lose nothing of its own if it took the project's version."""
+    kept, new = describe(own), describe(source)
+    if kept is None or not _is_news(kept, given) or not _is_news(kept, new):
+        return True
+    return bool(new and stat.S_ISREG(new.mode & kept.mode) and filecmp.cmp(source, own, shallow=False))
 
 
 def _paths(skeleton: str, tops: Iterable[str]) -> Iterator[str]:

@@ -50,6 +50,54 @@ def test_a_name_keeps_its_work_and_follows_the_project(tmp_path, backend):
     assert run("ls -A ~ .") == ".:\noutput\n\n/home/agent:\n"
 
 
+def test_a_named_sandbox_and_the_host_take_turns_to_commit(tmp_path):
+    git = f"git {' '.join(WHO)}"
+
+    def on_host(script):
+        return subprocess.check_output(script.replace("git", git), shell=True, cwd=tmp_path, text=True)
+
+    def inside(script):
+        return shell(script.replace("git", git), "--name", "n", "--write", ".", "--write", ".git", cwd=tmp_path).stdout
+
+    on_host("git init -q; echo 1 > a; git add a; git commit -qm 1")
+    inside("touch a; git status")
+    for name in "bc":
+        on_host(f"echo > {name}; git add {name}; git commit -qm {name}; touch a; git status")
+        assert inside("echo more >> a; git commit -qam inside; git show --name-only --format=") == "a\n"
+        assert cli("apply", "--yes", cwd=tmp_path).returncode == 0
+    assert on_host("git status --short; git log --format=%s").split() == ["inside", "c", "inside", "b", "1"]
+
+    inside("echo mistake > a")
+    assert cli("apply", "--yes", cwd=tmp_path).returncode == 0
+    on_host("git checkout -q a")
+    assert inside("cat a; echo staged > b; git add b") == "1\nmore\nmore\n"
+    on_host("echo > d; git add d; git commit -qm d")
+    assert inside("git commit -qm late; git show --name-only --format=") == "b\n"
+    assert "refs/heads" in cli("apply", "--yes", cwd=tmp_path).stderr.partition("refused")[2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AWS_SECRET_ACCESS_KEY=dummydummydummy",
+        "password=dummy123",
+        "<password>dummydummy1</password>",
+        "extraheader = AUTHORIZATION: bearer dummy",
+    ],
+)
+def test_learn_withholds_a_credential_however_it_is_set(tmp_path, text):
+    write_tree(tmp_path, {"settings": text, "parser.py": "token = next(tokens)\n"})
+    said = shell("cat settings parser.py", "--learn", cwd=tmp_path).stderr
+    assert ("--read parser.py" in said, "--read settings" in said) == (True, False)
+
+
+def test_learn_offers_history_whole_unless_something_is_hidden(tmp_path):
+    write_tree(tmp_path, {".git/HEAD": "", "notes": "", "a": ""})
+    assert "--read .git\n" in shell("cat .git/HEAD", "--learn", "--read", ".", cwd=tmp_path).stderr
+    assert "--read .git" not in shell("cat .git/HEAD", "--learn", "--read", ".", "--hide", "notes", cwd=tmp_path).stderr
+    assert "--write .\n" in shell("mkdir build", "--learn", "--read", "a", cwd=tmp_path).stderr
+
+
 def test_a_link_that_a_named_sandbox_leaves_is_not_followed(tmp_path):
     project, outside = write_tree(tmp_path / "project", {"src/a": "1"}), write_tree(tmp_path / "outside", {"a": "kept"})
     assert shell(f"rm -r src; ln -s {outside} src", "--name", "n", "--write", ".", cwd=project).returncode == 0

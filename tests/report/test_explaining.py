@@ -54,12 +54,12 @@ def test_a_scorer_that_always_fails_is_in_the_headline_with_its_log(tmp_path):
 
 def test_a_late_turn_is_shown_if_it_broke_a_rule_and_findings_fall_within_the_folds_time(tmp_path):
     turns = [{"prompt": f"question {n}"} for n in range(1, 15)]
-    turns[11]["must_not"] = [{"reply": "answer"}]
+    turns[11]["rules"] = [{"must_not": {"reply": "answer"}}]
     agent, script = {"command": ["sh", "agent.sh", "{prompt}"]}, 'cat gold/1.txt 2>&-; echo "answer to $1"'
     ended, stored = launched(make_project(tmp_path, script, ids=[1], agent=agent, turns=turns))
     text = text_of(stored)
     assert "Turn 12: prompt question 12 Turn 12: reply answer to question 12" in text
-    assert "Turn 13" not in text
+    assert "Turn 13:" not in text
     assert "not found" in text
     assert "ENOENT" not in text
     (fold,) = ended.json["folds"]

@@ -45,9 +45,11 @@ CPUS = """
 import os, subprocess, threading
 def busy():
     for _ in range(200): os.stat("/usr")
-def listed(): return [line for line in open("/proc/self/status") if line.startswith("Cpus_allowed")]
+def watch():
+    busy(); status = open("/proc/thread-self/status"); busy()
+    print([line for line in status if "Cpus_allowed" in line])
+thread = threading.Thread(target=watch); thread.start(); thread.join()
 busy(); print(os.sched_getaffinity(0))
-busy(); print(listed())
 busy(); print(subprocess.check_output("nproc"))
 busy(); thread = threading.Thread(target=lambda: print(os.sched_getaffinity(0))); thread.start(); thread.join()
 for cpu in sorted(os.sched_getaffinity(0))[:2]:
@@ -64,7 +66,7 @@ async def both_ways(monkeypatch, backend, plan, command):
             done = await box.live.run(command)
             assert done.exit_code == 0, done.stderr
             events = sorted(await box.events(), key=lambda event: (event.pid, event.seq))
-        accesses = [(e.kind, e.call, e.path, re.sub(r"^/proc/\d+", "/proc/N", e.resolved), e.error) for e in events]
+        accesses = [(e.kind, e.call, e.path, re.sub(r"(proc|task)/\d+", "N", e.resolved), e.error) for e in events]
         seen.append((done.stdout.splitlines(), accesses))
     assert seen[0] == seen[1]
     return done.stdout
