@@ -9,6 +9,7 @@ from sandbox.api import launch
 from sandbox.evidence.codec import to_json
 from sandbox.evidence.results import TrialKey
 from sandbox.plan.command import plan_command
+from sandbox.report.content import read_report
 from sandbox.store.lookup import open_run
 from sandbox.store.runs import create_run
 from sandbox.trial.auditing import audit_fold, checked_result
@@ -17,7 +18,7 @@ from tests.batch.projects import HONEST, make_project, run
 from tests.support import cli, write_tree
 
 SEALED = ["events.jsonl", "plan.json", "project.json", "stdout.log", "output/value", "score/events.jsonl"]
-FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format-{number}") for number in (1, 2))
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +127,19 @@ def test_a_run_stored_in_format_1_is_still_read():
     assert run.inputs()[TrialKey("a/b")].tokens == ("10.5555/3003",)
 
 
-def test_no_field_of_format_1_is_lost_in_reading():
+def test_a_run_stored_in_format_2_is_still_read():
+    report = read_report(open_run(FORMAT_2))
+    assert [(one.condition, one.fold, one.verdict, one.stages, one.gaps, one.score) for one in report.results] == [
+        ("live", "1", "clean", (), (), {"value": 1}),
+        ("staged", "1", "wandered", ("decide", "finish"), (), {"value": 2}),
+        ("live", "2", "clean", (), (), {"value": 2}),
+        ("staged", "2", "attempted", ("decide", "finish"), (), {"value": 2}),
+    ]
+    assert [ruling.reason for ruling in report.rulings[-1]] == ["it asked for its own answer"]
+
+
+@pytest.mark.parametrize("stored_run", [FORMAT_1, FORMAT_2], ids=lambda path: path.name)
+def test_no_stored_field_is_lost_in_reading(stored_run):
     """Unknown keys are passed over, so a field that was renamed would take its default in silence."""
 
     def within(stored, read):
@@ -136,7 +149,7 @@ def test_no_field_of_format_1_is_lost_in_reading():
             return len(stored) == len(read) and all(map(within, stored, read))
         return stored == read
 
-    run = open_run(FORMAT_1)
+    run = open_run(stored_run)
     files = {run.dir / "run.json": run.info}
     for fold in run.folds():
         files |= {fold.dir / "plan.json": fold.plan(), fold.dir / "seal.json": fold.seal()}
