@@ -20,6 +20,8 @@ BENCHMARKS = {
         starting.image,
         folds.launch,
         recording.recording,
+        recording.real_work,
+        folds.check,
         folds.build,
         folds.scale,
         audit.audit,

@@ -7,7 +7,20 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measuring import SANDBOX, Row, docker_run, measured, medians, ratio_row, run, seconds, write_policy
+from benchmarks.measuring import (
+    CHECKOUT,
+    RELEASE,
+    SANDBOX,
+    Row,
+    docker_run,
+    measured,
+    medians,
+    ratio_row,
+    release,
+    run,
+    seconds,
+    write_policy,
+)
 from sandbox.plan.planner import Planner
 from sandbox.policy.loading import load_policy
 from sandbox.runtime.limits import disk_usage
@@ -43,25 +56,36 @@ def launch(scratch: Path) -> Iterator[Row]:
         assert not any(started.wait() for started in [subprocess.Popen(container) for _ in range(FOLDS)])
 
     ours_s, peer_s = medians(5, lambda: run(*SANDBOX, "launch", cwd=project), peer)
-    yield ratio_row(f"{FOLDS} no-op folds, the whole `launch`", ours_s, f"{FOLDS} `docker run` at once", peer_s, 0.5)
+    yield ratio_row(f"{FOLDS} no-op folds, the whole `launch`", ours_s, f"{FOLDS} `docker run` at once", peer_s, 0.25)
+
+
+def check(scratch: Path) -> Iterator[Row]:
+    """Each version checks its own copy of the example."""
+    old = release()
+    ours_s, peer_s = medians(
+        1,
+        lambda: run(*SANDBOX, "check", cwd=CHECKOUT / "policies/harmonize"),
+        lambda: run(old / "env/bin/sandbox", "check", cwd=old / "source/policies/harmonize"),
+    )
+    yield ratio_row("`sandbox check` on harmonize", ours_s, RELEASE, peer_s, 0.33)
 
 
 def scale(scratch: Path) -> Iterator[Row]:
     figures = []
-    for folds in (100, 1000):
+    for folds in (1000, 10_000):
         output, *cost = measured([*SANDBOX, "launch", "--json"], no_op_project(scratch / str(folds), folds))
         assert [fold["verdict"] for fold in json.loads(output)["folds"]] == ["clean"] * folds
         figures.append(cost)
     (few_s, few_mb), (many_s, many_mb) = figures
-    yield ratio_row("1,000 no-op folds: time", many_s, "100 folds", few_s, 11)
+    yield ratio_row("10,000 no-op folds: time", many_s, "1,000 folds", few_s, 11)
     ratio = many_mb / few_mb
     yield Row(
-        "1,000 no-op folds: memory",
+        "10,000 no-op folds: memory",
         f"{many_mb:.0f} MB",
-        f"100 folds {few_mb:.0f} MB",
+        f"1,000 folds {few_mb:.0f} MB",
         f"{ratio:.2g}",
-        "≤ 2",
-        ratio <= 2,
+        "≤ 1.5",
+        ratio <= 1.5,
     )
 
 

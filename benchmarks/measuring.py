@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SANDBOX = [str(Path(sys.executable).with_name("sandbox"))]
+CHECKOUT = Path(__file__).parents[1]
+RELEASE = "85144b7"
 # A child's peak starts at its parent's size, so a small process must stand between us.
 _WITH_PEAK = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
 
@@ -70,6 +72,18 @@ def run(*command: object, cwd: Path | None = None) -> str:
     if done.returncode:
         raise SystemExit(f"{command[0]} exited with {done.returncode}: {done.stderr[-2000:]}")
     return done.stdout
+
+
+def release() -> Path:
+    """Return a folder with the first release's `source` and its environment, `env`, installed from the history."""
+    folder = Path(sys.prefix, RELEASE)
+    if not (folder / "env/bin/sandbox").exists():
+        (folder / "source").mkdir(parents=True, exist_ok=True)
+        run(program("git"), "archive", "--output", folder / "source.tar", RELEASE, cwd=CHECKOUT)
+        run("tar", "-xf", folder / "source.tar", "-C", folder / "source")
+        run(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+        run(sys.executable, "-m", "pip", "--python", folder / "env", "install", folder / "source")
+    return folder
 
 
 def measured(command: Sequence[object], cwd: Path | None = None) -> tuple[str, float, float]:

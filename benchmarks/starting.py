@@ -33,7 +33,7 @@ def start(scratch: Path) -> Iterator[Row]:
             assert box.run(["true"]).exit_code == 0
 
     ours_s, peer_s = medians(100, ours, lambda: run(*bubblewrap, "/bin/true"))
-    yield ratio_row("start, run `true` and stop, from Python", ours_s, "bubblewrap", peer_s, 3)
+    yield ratio_row("start, run `true` and stop, from Python", ours_s, "bubblewrap", peer_s, 2.5)
 
 
 def command(scratch: Path) -> Iterator[Row]:
@@ -60,7 +60,7 @@ def process(scratch: Path) -> Iterator[Row]:
     ours_s, peer_s = medians(
         15, lambda: run(*SANDBOX, "exec", "--", "true", cwd=scratch), lambda: run(*srt, cwd=scratch)
     )
-    yield ratio_row("`sandbox exec -- true`, the whole process", ours_s, "srt", peer_s, 0.6)
+    yield ratio_row("`sandbox exec -- true`, the whole process", ours_s, "srt", peer_s, 0.45)
 
 
 def image(scratch: Path) -> Iterator[Row]:

@@ -7,13 +7,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 SCRIPTS = {
     "a C build": 'cd "$1/runner" && for file in *.c; do cc -D_GNU_SOURCE -O0 -c $file -o "$2/o" || exit; done',
-    "`git status` with a search": 'cd "$1/tree" && git --git-dir=../history --work-tree=. --no-optional-locks status && ! grep -r no-such-needle .',
-    "`pip install`": 'TMPDIR=$2 python3 -m pip install -q --no-index --no-deps --target "$2/site" "$1"/wheels/*',
+    "`git status` with a search": (
+        'cd "$1/tree" && git --git-dir=../history --work-tree=. --no-optional-locks status && ! grep -r no-such-text .'
+    ),
+    "`pip install`": (
+        'TMPDIR=$2 python3 -m pip install -q --no-index --no-deps --no-compile --target "$2/site" "$1"/wheels/*'
+    ),
 }
 ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 
@@ -21,7 +26,7 @@ ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 def main(how: str, project: str, name: str, copies: str) -> None:
     with ExitStack() as stack:
 
-        def prepare():
+        def prepare() -> Callable[[], int]:
             if how == "bare":
                 folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
                 command = ["sh", "-c", SCRIPTS[name], "sh", project, folder]
