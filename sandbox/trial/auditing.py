@@ -76,12 +76,12 @@ def judge_unsealed(
     return with_judgement(ended, _redacted(_decide(record, evidence), redact))
 
 
-def audit_fold(record: FoldRecord, gaps: Sequence[Gap] = ()) -> FoldResult:
+def audit_fold(record: FoldRecord) -> FoldResult:
     """Judge a stored trial again, from its folder alone. Writes nothing, and keeps its score."""
     stored = record.stored_result()
     if stored is None:
-        return judge_stored(record, [*gaps, *([Gap("damage", NO_RESULT)] if record.seal() else [])])
-    result = judge_stored(record, [*gaps, *(Gap("damage", detail) for detail in record.score_damage())])
+        return judge_stored(record, [Gap("damage", NO_RESULT)] if record.seal() else [])
+    result = judge_stored(record, [Gap("damage", detail) for detail in record.score_damage()])
     differs = () if stored.verdict == result.verdict else (f"its stored verdict is {stored.verdict}",)
     return replace(result, score=stored.score, score_error=stored.score_error, warnings=result.warnings + differs)
 
