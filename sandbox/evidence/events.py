@@ -36,6 +36,8 @@ Kind = Literal[
 ]
 
 MAX_LINE_BYTES = 4 << 20
+CONTENT_CALLS = ("open", "creat", "truncate")
+"""A `write` changes a file's content if its `call` starts with one of these."""
 DELETED = " (deleted)"
 """Ends the `resolved` of a file that has lost its name, and was reached through a descriptor."""
 REDACTED = "[redacted]"

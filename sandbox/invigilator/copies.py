@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sandbox.evidence.events import DELETED, Event
+from sandbox.evidence.events import CONTENT_CALLS, DELETED, Event
 from sandbox.invigilator.interpreters import is_python
 from sandbox.invigilator.pipes import copies_whole
 from sandbox.invigilator.processes import MAX_PROCESSES, ProcessTable
@@ -12,7 +12,6 @@ from sandbox.paths.names import lineage, name_of, nearest, rebase
 _MAX_SOURCES = 1 << 16
 _MAX_STEPS = 64
 _COPIERS = ("cp", "install", "mv", "ln", "dd", "rsync")
-_CHANGES_CONTENT = ("open", "creat", "truncate")
 
 
 def makes_copy(argv: Sequence[str]) -> bool:
@@ -100,7 +99,7 @@ class Copies:
                 self.note(event.to_resolved, path, is_sure=True)
         elif kind == "read":
             self._see_read(self._processes.get(event.pid) or _Copier(), path)
-        elif kind == "write" and event.call.startswith(_CHANGES_CONTENT):
+        elif kind == "write" and event.call.startswith(CONTENT_CALLS):
             self._see_write(self._processes.get(event.pid) or _Copier(), path)
 
     def _see_run(self, event: Event) -> None:

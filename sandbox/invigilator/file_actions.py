@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sandbox.evidence.events import DELETED, Event
+from sandbox.evidence.events import CONTENT_CALLS, DELETED, Event
 from sandbox.invigilator.interpreters import Script, is_python, is_shell, script_of
 from sandbox.invigilator.pipes import Pipes, copies_whole
 from sandbox.invigilator.processes import MAX_PROCESSES, ProcessTable, TracedProcess
@@ -17,7 +17,6 @@ from sandbox.paths.names import absolute, lineage, name_of
 Action = Literal["read", "write", "run"]
 
 _REFUSALS = frozenset({errno.EACCES, errno.EPERM, errno.EROFS})
-_CHANGES_CONTENT = ("open", "creat", "truncate")
 _READ_BY_ANY_SHELL = re.compile(
     r"/(?:dev|proc|sys)/|/etc/(?:ld\.so\.\w+|nsswitch\.conf|passwd|group|localtime|locale\.alias|inputrc)$"
     r"|.*\.so[.\d]*$|/(?:usr|lib|etc)/(?:.*/)?(?:locale|gconv|terminfo|zoneinfo)/"
@@ -133,7 +132,7 @@ class FileActions:
         return FileAction(action, guest_paths, event, process) if any(map(self._wanted, guest_paths)) else None
 
     def _see_change(self, event: Event) -> None:
-        if not event.error and (event.to or event.call.startswith(_CHANGES_CONTENT)):
+        if not event.error and (event.to or event.call.startswith(CONTENT_CALLS)):
             self._note_changed(event)
         changed = [(event.to, event.to_resolved)] if event.to else []
         if event.kind not in ("link", "symlink"):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 ANY = "*"
 _WEB_PORTS = (80, 443)
 _RULE = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
-_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _NUMERIC_END = re.compile(r"(?:^|\.)(?:[0-9]+|0x[0-9a-f]*)$")
 
 
@@ -66,7 +66,7 @@ def normal_host(host: str) -> str | None:
     except UnicodeError:
         return None
     # Resolvers read `127.1` and `0x7f000001` as addresses, so such a text is no name.
-    return name if _NAME.fullmatch(name) and not _NUMERIC_END.search(name) else None
+    return name if HOST_NAME.fullmatch(name) and not _NUMERIC_END.search(name) else None
 
 
 def parse_host_rule(text: str) -> HostRule:

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from sandbox.policy.hosts import HostList
+from sandbox.policy.hosts import HOST_NAME, HostList
 
 Address = IPv4Address | IPv6Address
 
 _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]{1,254}))(?::(?P<port>[0-9]{1,5})?)?")
-_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Python's own table has changed between patch releases, and Azure serves its hosts from a public address.
@@ -38,7 +37,7 @@ def parse_destination(authority: str, default_port: int | None = None) -> Destin
     if match["ipv6"]:
         return Destination(str(_unmapped(IPv6Address(match["ipv6"]))), port)
     name = match["name"].removesuffix(".")
-    if not _NAME.fullmatch(name):
+    if not HOST_NAME.fullmatch(name):
         raise ValueError(f"{name[:100]!a} is not a host name")
     return Destination(str(as_address(name) or name), port)
 
