@@ -34,10 +34,10 @@ class Job:
 
     record: FoldRecord
     scans: Scans = field(default_factory=dict)
-    """Scoring needs none."""
+    """Empty for a job that only scores."""
     scorer_digest: str = ""
     replaces: int = 0
-    """A failed attempt to run again."""
+    """The number of a failed attempt to run again."""
     rescore: bool = False
 
 
@@ -76,7 +76,7 @@ def failed_fold(record: FoldRecord, error: str) -> FoldResult:
 
 
 async def _lock(stack: ExitStack, record: FoldRecord) -> None:
-    """A worker that its scheduler has given up on may still be closing its attempt."""
+    """Wait for the fold's lock. A worker that its scheduler has given up on may still be closing its attempt."""
     record.dir.mkdir(parents=True, exist_ok=True)
     with anyio.move_on_after(_LOCK_WAIT_S):
         while True:

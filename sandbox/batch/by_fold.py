@@ -7,7 +7,7 @@ from sandbox.errors import UsageError
 
 
 def by_fold(path: Path, folds: list[str], all_folds: Collection[str], *, named: bool) -> dict[str, Path]:
-    """One fold gets all of the path. Of several, each gets the file or folder in it that bears its ID."""
+    """Map folds to their files. A single fold gets the whole path, and each of several the entry named by its ID."""
     if len(folds) == 1:
         return {folds[0]: path}
     hint = "give one --fold ID, or a folder with a file or a folder for each fold, named ID or ID.EXTENSION"

@@ -83,7 +83,7 @@ def size_of(folder: Path) -> int:
 
 
 def why_kept(one: Listed, *, named: bool) -> str | None:
-    """Say why a run is not to be removed. Of one that the user has `named`, only its being in use counts."""
+    """Say why a run must be kept, if it must. One that the user has `named` is kept only while it is in use."""
     if one.is_running:
         return "a launcher holds it"
     if one.error:

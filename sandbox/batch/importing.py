@@ -119,7 +119,7 @@ def _store(study: Study, record: FoldRecord, outputs: Path | None, transcript: P
 
 
 def _copy(source: Path, target: Path, name: str) -> list[str]:
-    """An agent made these, so a link among them is not followed."""
+    """Copy files, and return a warning of any left behind. An agent made them, so links are not followed."""
     found = [(name, source)] if not source.is_dir() else [(own, Path(entry.path)) for own, entry in walk(source)]
     left = [own for own, path in found if path.is_symlink() or not (path.is_file() or path.is_dir())]
     for own, path in found:

@@ -1,4 +1,4 @@
-"""Telling what a batch is doing: to whoever watches, and to the tool's own log in the run folder."""
+"""Reports a batch's progress to an observer, and to the tool's own log in the run folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +13,7 @@ from sandbox.trial.logs import Log
 
 
 class Observer:
-    """Is told of a batch's progress, from any thread. This one does nothing with it."""
+    """Receives a batch's progress, from any thread. This base class ignores it."""
 
     def note(self, text: str) -> None:
         """Something that the user should know."""

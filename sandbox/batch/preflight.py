@@ -44,7 +44,7 @@ class Survey:
 
     inputs: dict[TrialKey, FoldInputs]
     file_digests: dict[tuple[TrialKey, str | None], str]
-    """For each stage, of what the leak scan is to read, for a worker on another machine to compare."""
+    """For each stage, a digest of the files that the leak scan reads. A worker on another machine compares its own."""
 
 
 def survey(study: Study, keys: Iterable[TrialKey]) -> Survey:
@@ -112,7 +112,7 @@ def sample_plans(study: Study, to_run: Sequence[TrialKey], to_score: Sequence[Tr
     """Return plans by which to check a machine. Scoring needs only its own secrets and network."""
 
     def with_images(keys: Iterable[TrialKey]) -> list[TrialKey]:
-        """A fold whose image could not be had fails by itself, and says nothing of the machine."""
+        """Drop the folds whose image could not be fetched. They fail anyway, and say nothing about the machine."""
         return [key for key in keys if (files := study.design(key).planner.image(key.fold)) is None or files.root]
 
     plans = [stage.planner.plan(folds[0]) for (_, stage), folds in study.by_stage(with_images(to_run)).items()]

@@ -21,9 +21,9 @@ from sandbox.trial.scanning import name_files
 from sandbox.trial.single_command import hand_to_agent, run_single_command
 
 ANY_OUTPUTS = "/nonexistent"
-"""Stands for the outputs where only the scorer's own inputs are of interest."""
+"""A placeholder for the output folder, where only the scorer's own inputs matter."""
 DIGEST = "digest"
-"""In `score/`: that of the scorer, where it is known to be the run's."""
+"""The file in `score/` with the scorer's digest. It is empty unless the scorer is known to be the run's."""
 
 Sink = Callable[[bytes], None]
 
@@ -46,7 +46,7 @@ async def run_scorer(plan: Plan, sink: Sink, backend: str, folder: Path, submiss
 
 
 async def _run_submission(plan: Plan, sink: Sink, backend: str, folder: Path) -> None:
-    """How it ended is written last, over any file of the program's own, so the scorer can rely on that."""
+    """Run the submission. Its streams and exit code then replace any files of those names, so it cannot forge them."""
     streams = {name: folder.with_name(f".{folder.name}-{name}") for name in ("stdout", "stderr")}
     with streams["stdout"].open("wb") as stdout, streams["stderr"].open("wb") as stderr:
         ran = await run_single_command(plan, sink, backend, (RUN, folder), (stdout.write, stderr.write))

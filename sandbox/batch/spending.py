@@ -53,6 +53,6 @@ class Spending:
         return max(filter(None, limits)) if all(limits) else 0.0
 
     def _cost(self, result: FoldResult) -> float:
-        """A cost that is unknown is taken to be all that was allowed."""
+        """Return what a trial cost. If that is unknown, assume that it spent its whole budget."""
         is_unknown = result.cost is None and (result.tokens or result.status == "interrupted")
         return self._budget(result.key) if is_unknown else result.cost or 0.0

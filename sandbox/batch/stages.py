@@ -70,7 +70,7 @@ def _next_trial(stage: Stage, record: FoldRecord, scans: Scans, before: FoldResu
 
 
 def _left_of(limits: Limits, before: FoldResult) -> Limits:
-    """The budget is the whole trial's. A stage that has none left may still make one request."""
+    """Subtract what earlier stages used from the trial's budget. A stage with none left may still make one request."""
     used = before.tokens.input + before.tokens.output if before.tokens else 0
     return replace(
         limits,

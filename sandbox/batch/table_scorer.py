@@ -22,7 +22,10 @@ _SPARE_BYTES, _SPARE_ROWS = 8 << 20, 100_000
 
 
 def score_table(plan: Plan, sink: Callable[[bytes], None]) -> Scored:
-    """Compare the tables. An output that cannot be read scores 0, and an expected table gives no score. This blocks."""
+    """Compare the tables. This blocks.
+
+    An unreadable output scores 0. An unusable expected table gives an error and no score.
+    """
     assert plan.table  # noqa: S101 - the caller has seen to that
     table, numbers = plan.table, itertools.count(1)
 
@@ -57,7 +60,7 @@ def score_table(plan: Plan, sink: Callable[[bytes], None]) -> Scored:
 
 
 def _content(plan: Plan, guest_path: str, most_bytes: int) -> bytes:
-    """What was collected holds no links."""
+    """Read a file as the scorer would see it. Collected outputs hold no links."""
     if is_within(guest_path := absolute(guest_path), OUTPUT):
         return read_regular(rebase(guest_path, OUTPUT, str(plan.output_from)), most_bytes)
     node = View(plan.entries, plan.nodes, Disk()).node_at(guest_path)

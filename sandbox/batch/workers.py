@@ -73,7 +73,8 @@ class LocalWorkers:
 
                 check_egress(plan)
         self._study, self._backend = setup.study, setup.backend
-        # One back end serves all, so that it cannot pass for an effect of a condition. Not each can take an image.
+        # Use one back end for all, so that a difference between back ends cannot look like an effect of a condition.
+        # Only some back ends support images, so plans with an image go first.
         images = {plan.image is None: plan.image for plan in setup.samples}
         for image in sorted(images.values(), key=lambda image: image is None):
             self._backend = await choose_backend(self._backend, image)

@@ -142,7 +142,10 @@ class Sandbox:
 
 
 def _interrupts(error: BaseException | None) -> bool:
-    """A cancellation or Ctrl-C does. The caller's own fault takes nothing from the evidence."""
+    """Tell whether an error interrupts the run, as a cancellation or Ctrl-C does.
+
+    An ordinary exception in the caller's code does not, because the evidence is still complete.
+    """
     return not isinstance(error, Exception | None)
 
 

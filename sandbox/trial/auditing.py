@@ -1,4 +1,4 @@
-"""A trial's folder to its result. A trial that has just ended and a later audit take the same path."""
+"""Judges a trial from its folder. A trial that has just ended and a later audit use the same code."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -95,7 +95,7 @@ def judge_stored(record: FoldRecord, gaps: Sequence[Gap] = ()) -> FoldResult:
 
 
 def checked_result(record: FoldRecord) -> FoldResult:
-    """Return what an audit would, but without judging again a trial that this release stored and nothing damaged."""
+    """Return what an audit would. If this release stored the trial and nothing is damaged, skip judging it again."""
     stored, seal = record.stored_result(), record.seal()
     if stored and seal and seal.judged_before_redaction and not record.score_damage():
         attempts = [record, *earlier_records(record, stored.attempt)]
@@ -160,6 +160,9 @@ def _redacted(judgement: Judgement, redact: Redact) -> Judgement:
 
 
 def _redacted_facts(project: Project, redact: Redact) -> Facts:
-    """The text of the project's scripts may hold a secret. The names of its files are in the plan as it is."""
+    """Redact the excerpts of the project's scripts, which may hold a secret.
+
+    File names are left alone, since the plan already has them.
+    """
     facts = project.facts()
     return facts | {"excerpts": {path: redact(text) for path, text in facts["excerpts"].items()}}

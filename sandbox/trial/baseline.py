@@ -27,9 +27,9 @@ class Fingerprint(NamedTuple):
     """Digests of a plan's content."""
 
     inputs: str
-    """Of its settings and its files, without bytecode. It is the same as long as results are comparable."""
+    """Covers its settings and its files, without bytecode. Results are comparable while it stays the same."""
     files: str
-    """Of all that the leak scan reads."""
+    """Covers everything that the leak scan reads."""
 
 
 class _Seen(NamedTuple):
@@ -154,7 +154,7 @@ class Baseline:
         if kind is None and path in self._seen:
             return []
         sources = filter(is_harmless_source, originals(path))
-        # Python writes bytecode under a passing name, and then renames it.
+        # Python writes bytecode under a temporary name, and then renames it.
         return [] if any(kind is None or _is_compiled_from(path, source) for source in sources) else [path]
 
 
@@ -168,7 +168,7 @@ def baseline_of(planner: Planner) -> Baseline:
 
 
 def _is_compiled_from(path: str, source: str) -> bool:
-    """Go by the header of PEP 552, which has the source's size or its hash."""
+    """Tell whether bytecode matches a source, by its PEP 552 header, which has the source's size or hash."""
     try:
         with open_regular(path) as compiled, open_regular(source) as text:
             header = compiled.read(16)

@@ -1,4 +1,4 @@
-"""Did an answer come through the proxy, or out of a container? What their users wrote says so.
+"""Finds answers that came through the proxy or out of a container, by scanning what the processes involved wrote.
 
 An answer that the agent worked out is no leak. So where a file could be either, it is a gap and no finding.
 """
@@ -40,7 +40,8 @@ class CarriedLeaks:
             for file in _written_by(carriers):
                 path, scan = shorten(file.guest_path, WORKSPACE), self._scan(file)
                 if scan is None:
-                    # What its own writers made of it is among their other files, and what the model got is on record.
+                    # Anything that its writers derived from it is in their other files, and what reached the model is
+                    # on record.
                     others = file.readers - carriers
                     if not is_harness and any(not (one.talks_to_model and self._is_witnessed) for one in others):
                         reason = "it was written after the proxy was used, and read, and was gone before the scan"
@@ -59,7 +60,10 @@ class CarriedLeaks:
                 yield carriers
 
     def _read_own_work(self, carriers: set[Actor], *, or_lost: bool = False) -> bool:
-        """`git diff` and `pip install .` write out the agent's own solution, and `git stash` then takes it away."""
+        """Tell whether these processes read the agent's own solution.
+
+        `git diff` and `pip install .` write that solution out, and `git stash` then removes it.
+        """
         for file in (file for actor in carriers for file in actor.reads):
             if others := file.authors - carriers:
                 is_lost = file.is_gone or bool(file.writers & carriers)

@@ -1,4 +1,4 @@
-"""How a trial ended: by its own doing or its provider's, and at what cost over all its stages."""
+"""Works out how a trial ended, whether the model's provider was to blame, and what all its stages cost."""
 
 import os
 from dataclasses import replace
@@ -10,7 +10,7 @@ from sandbox.runtime.egress.usage import add_tokens
 from sandbox.runtime.supervisor import Outcome
 
 _MOST_WAITING = 0.1
-"""A trial that ran out of time or patience may have spent this share of its time waiting for its provider."""
+"""The share of its time that a trial may wait for its provider before a timeout or giving up is blamed on that."""
 _LEAST_WAIT_S = 0.5
 
 
@@ -45,7 +45,7 @@ def status_of(result: FoldResult) -> Status:
 
 
 def provider_failure(outcome: Outcome, status: Status, *, lacks_outputs: bool) -> str | None:
-    """Say how the provider ended a trial, if it did. An agent that did its work all the same has not been failed."""
+    """Say how the provider ended a trial, if it did. Return None if the agent finished its work anyway."""
     if (providers := outcome.providers) is None:
         return None
     is_undone = status in ("failed", "timeout") or lacks_outputs or not providers.answered

@@ -1,4 +1,4 @@
-"""Words for whatever went wrong on our side of one fold."""
+"""Error messages for a fault of ours in one fold."""
 
 import os
 import traceback

@@ -19,7 +19,7 @@ _MOST_FOLDERS = 4096
 
 
 class FileWatch:
-    """Where a folder cannot be watched, or events were lost, it vouches for nothing."""
+    """Tracks changes in folders. If a folder cannot be watched, or events were lost, `explains` returns False."""
 
     def __init__(self) -> None:
         self.written: set[str] = set()
@@ -40,7 +40,7 @@ class FileWatch:
                 self._folders.setdefault(watch, set()).add(folder)
 
     def explains(self, path: str) -> bool:
-        """Tell whether an event accounts for a path's new time. One made from another machine has none."""
+        """Tell whether an event accounts for a path's new time. A change made from another machine has no event."""
         return self._is_complete and path in self._seen
 
     def catch_up(self) -> None:

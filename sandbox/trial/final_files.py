@@ -36,7 +36,7 @@ async def keep_final_files(plan: Plan, live: LiveSandbox, folder: Path, turn: in
 
 
 def note_outputs_left_behind(plan: Plan, folder: Path) -> None:
-    """Say of each named output that was not collected that it may have existed all the same."""
+    """Mark as unknown each output that a rule names and that was not collected, since it may have existed."""
     for guest_path in _named_by(plan):
         if guest_path.startswith(OUTPUT + "/") and not os.path.lexists(_output_path(folder, guest_path)):
             _kept_path(folder, guest_path).parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""From a log: who wrote and read each of the agent's files, and who drew on the proxy or on a container."""
+"""Works out from a log which processes wrote and read the agent's files, and which used the proxy or a container."""
 
 import re
 from collections import defaultdict
@@ -50,7 +50,7 @@ class WrittenFile:
 
     @property
     def authors(self) -> set[Actor]:
-        """Its writers, but for a shell that may only have opened it for them."""
+        """Its writers, leaving out shells if there are others: a shell may only have opened it for a redirection."""
         return {actor for actor in self.writers if not is_shell(actor.program)} or self.writers
 
 
@@ -67,7 +67,7 @@ class Flows:
         self._logged: set[str] = set()
         self._room = _MAX_ENTRIES
         self.users: dict[str, set[Actor]] = defaultdict(set)
-        """By source."""
+        """The processes that used each source."""
 
     @property
     def is_full(self) -> bool:

@@ -27,7 +27,7 @@ REWARD_FILES = ("reward.json", "reward.txt")
 
 
 class Harness:
-    """One trial's script, and the scores that it has come to."""
+    """One trial's script, and its scores so far."""
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -137,7 +137,7 @@ async def run_command(live: LiveSandbox, step: Plan, argv: Sequence[str], **opti
 
 
 async def _score(live: LiveSandbox, scorer: Plan) -> Scored:
-    """The scorer's files are there only while it runs."""
+    """Score in the live sandbox. The scorer's files are there only while it runs."""
     if live.limit:
         problem = f"the sandbox was stopped at its {live.limit} limit, so there was nothing to score"
         return Scored(no_reward(problem)) if scorer.reward_folder else Scored(None, problem)
@@ -165,7 +165,7 @@ async def _run_scorer(live: LiveSandbox, scorer: Plan, placer: Placer) -> Scored
 
 
 def _over_steps(scores: dict[str, Scored], *, is_mean: bool) -> Scored:
-    """A step that lacks a reward counts 0 for it. A scorer that failed leaves the trial with no score."""
+    """Combine the steps' scores. A missing reward counts as 0, and a failed scorer leaves the trial with no score."""
     logs = [
         b"".join(f"== {name}\n".encode() + getattr(one, log) for name, one in scores.items())
         for log in ("stdout", "stderr")

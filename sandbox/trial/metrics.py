@@ -11,7 +11,7 @@ MAX_METRICS_BYTES = 64 << 10
 """A launch holds every fold's metrics in memory."""
 REWARD = "reward"
 OUTCOME = "outcome.json"
-"""In `score/`: what a scorer gave that ran before the trial was sealed."""
+"""The file in `score/` with the result of a scorer that ran before the trial was sealed."""
 _MAX_DEPTH = 16
 _LARGEST_NUMBER = 1e300
 
@@ -34,7 +34,7 @@ def keep_logs(scored: Scored, folder: Path) -> None:
 
 
 def keep_outcome(scored: Scored, folder: Path) -> None:
-    """Store all that a scorer gave, which cannot be asked again."""
+    """Store the result and the logs of a scorer that cannot be run again."""
     folder.mkdir(exist_ok=True)
     keep_logs(scored, folder)
     (folder / OUTCOME).write_text(json.dumps({"metrics": scored.metrics, "error": scored.error}))
@@ -71,7 +71,10 @@ def from_reward(ran: Ran, files: dict[str, bytes]) -> Scored:
 
 
 def no_reward(problem: str) -> dict[str, Any]:
-    """The agent's work can hang or crash its tests. To leave such a trial out would raise the mean."""
+    """Return a reward of 0, for a scorer that gave none.
+
+    The agent's work can hang or crash its tests, and leaving such a trial out would raise the mean.
+    """
     return {REWARD: 0, "problem": problem}
 
 

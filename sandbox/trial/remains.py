@@ -1,4 +1,4 @@
-"""What a stopped sandbox leaves in its scratch folder, and its way into the run: at once, or after a crash.
+"""Moves what a stopped sandbox left in its scratch folder into the run: at once, or after a crash.
 
 Before the first command, the scratch folder gets a note of all that collecting needs, and the fold's
 folder claims it. It then stays, whatever happens to the launcher, until the attempt has been sealed.

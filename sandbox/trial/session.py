@@ -33,7 +33,7 @@ _TRY_TO_READ = ': < "$1"'
 _TRY_TO_WRITE = '[ -d "${1%/*}/" ] || PATH=/usr/bin:/bin mkdir -p "${1%/*}" || exit; : >> "$1"'
 _TRY_TIMEOUT_S = 30
 _DETACHED: set[asyncio.Task[None]] = set()
-"""The loop itself holds its tasks only weakly."""
+"""Keeps detached tasks alive, since the event loop holds only weak references to them."""
 
 
 class AsyncSession:
@@ -258,7 +258,7 @@ class Session:
         return self.result if self._session._stopped.is_set() else self._call(self._session.stop)
 
     def _call(self, function: Callable[[], Awaitable[T]]) -> T:
-        if self._session._stopped.is_set():  # and so, it may be, has the loop
+        if self._session._stopped.is_set():  # the event loop may have stopped too
             self._session._live()
         future = self._portal.start_task_soon(function)
         try:

@@ -79,7 +79,10 @@ async def run_single_command(
 
 
 def hand_to_agent(folder: str) -> None:
-    """A root launcher's sandbox is another user's, who must own files to read them with the modes that they have."""
+    """Make the agent's user the owner of a folder and its files.
+
+    Under a root launcher the sandbox runs as another user, whom the files' modes might otherwise keep out.
+    """
     if agent_ids()[0] != os.getuid():
         for path in [folder, *(entry.path for _, entry in walk(folder))]:
             os.lchown(path, *agent_ids())

@@ -82,7 +82,7 @@ def earlier_records(record: FoldRecord, attempt: int) -> list[FoldRecord]:
 
 
 def earlier_evidence(record: FoldRecord, attempt: int) -> list[Earlier]:
-    """Return the evidence of each of those."""
+    """Return the evidence of each earlier attempt and stage."""
     found = []
     for part in earlier_records(record, attempt):
         ended, names = part.ending(), {"attempt": part.shelved_as, "stage": part.stage_name}

@@ -118,7 +118,10 @@ class Trial:
 
     @asynccontextmanager
     async def open(self, backend: str) -> AsyncIterator[Self]:
-        """Start the sandbox. An exception passes on once it is stored: as `interrupted` if a cancellation."""
+        """Start the sandbox.
+
+        If the block raises, store the trial and re-raise. A cancellation makes it `interrupted`.
+        """
         try:
             await anyio.to_thread.run_sync(self._begin)
             events, conversation = self._logs["events.jsonl"], self._logs.get(CONVERSATION)
@@ -240,7 +243,7 @@ class Trial:
             self._warnings.append(f"the leak scan could not cover {first.path} ({first.reason}){others}")
 
     def _claim(self, live: LiveSandbox) -> None:
-        """Make sure that from here on, nothing that the agent does is lost with us."""
+        """Claim the scratch folder, so that from now on the agent's work survives if the launcher dies."""
         self.live, record = live, self.record
         rescue_abandoned(scratch_folder())
         self._remains = Remains(
@@ -339,7 +342,7 @@ class Trial:
     def _ended(self) -> FoldResult:
         result, outcome = replace(self.result, exit_code=self.exit_code), self._outcome
         status, errors, missing = status_of(result), [*self._errors], missing_outputs(self.plan, self.record.output)
-        # Only a launch scores, and only a score can be wrong for it.
+        # A provider's failure is an error only in a launch, where it would distort the score.
         if (
             outcome
             and self._scored_later
@@ -366,7 +369,7 @@ def _harness_of(script: Script) -> "Harness":
 
 
 def lay_out(record: FoldRecord, plan: Plan, scan: Scan | None) -> None:
-    """Write the evidence of an attempt in which nothing has run. The log goes first, as it is what says so."""
+    """Write the evidence of an attempt in which nothing has run. The log records that fact, so it is written first."""
     record.dir.mkdir(parents=True, exist_ok=True)
     write_atomically(record.dir / "events.jsonl", _NOTHING_RAN)
     record.output.mkdir(exist_ok=True)
