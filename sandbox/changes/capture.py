@@ -121,7 +121,7 @@ def _as_copied(copies: "_Copies") -> Iterator[tuple[str, _Look, str]]:
 
 
 def _as_given(folder: str, copies: "_Copies") -> Iterator[tuple[str, _Look, str]]:
-    """A named sandbox's changes are all that it has made, and not only those of one command."""
+    """Return the starting state. A named sandbox's changes cover all its commands, and not only the latest."""
     from sandbox.runtime.lasting import describe, given_files
 
     for path, given in given_files(folder).items():

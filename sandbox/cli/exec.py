@@ -184,7 +184,7 @@ def _named_trial(request: Request, out: str | None, held: contextlib.ExitStack, 
 
 
 def _owing_nothing(plan: Plan, _: Run) -> Plan:
-    """Looking around is no attempt at the task."""
+    """Drop what the plan requires of the agent, since looking around is no attempt at the task."""
     return replace(
         plan, rules=tuple(rule for rule in plan.rules if not rule.must and rule.action != "file"), outputs=()
     )

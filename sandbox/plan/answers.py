@@ -124,7 +124,11 @@ class AnswerRules:
                 )
 
     def _refuse_other_key(self, index: int, key: str, found: list[Held], held_ids: Sequence[str]) -> None:
-        """Records go by the fold's ID. If items have another value in that field, their own records would stay."""
+        """Refuse a `records` field whose values differ from the folds' IDs.
+
+        Records are held out by the fold's ID, so an item with another value in that field would keep its own
+        records.
+        """
         held_out = {spelling for member in held_ids for spelling in readings(member)}
         for member in held_ids:
             value = record_id(field_value(self._items[member], key))

@@ -107,7 +107,7 @@ def _source(text: str, cwd: str, exclusions: Exclusions, *, writable: bool, has_
 
 
 def _repository_of(source: Source, visible: Sequence[Source], exclusions: Exclusions) -> Iterator[Source]:
-    """The `.git` of a linked worktree only says where its repository is, so naming it brings that too."""
+    """Add the repository behind a linked worktree's `.git`, which is only a pointer to it."""
     entry, files = source.entry, HostFiles()
     text = files.read(entry.host_path, 4096) if entry.host_path.endswith("/.git") else None
     if not text or not text.startswith(b"gitdir: "):

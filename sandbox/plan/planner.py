@@ -1,4 +1,4 @@
-"""Policy + item -> Plan."""
+"""Turns a policy and one of its items into a plan."""
 
 import dataclasses
 import functools
@@ -172,7 +172,7 @@ class Planner:
         ]
 
     def _submission_plan(self, scorer: Plan, run: Submission) -> Plan:
-        """The agent's own view and the step's entries, less the answers, with nothing to reach."""
+        """Plan the step before the scorer: the agent's view and the step's entries, with no answers and no network."""
         fold, keys = scorer.fold, ("score", "run")
         extra = self._sources(fold, run.visible, (*keys, "visible"), self._subtractions(fold)[1])
         plan = self._agent_plan(fold, self._one_turn(fold, run.command, (*keys, "command")), extra, shows_answers=False)

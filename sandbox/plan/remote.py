@@ -50,7 +50,11 @@ def fetch(url: str, rule: str) -> str | None:
 
 
 def _is_missing(error: Exception) -> bool:
-    """Over HTTP, fsspec also says "not found" when it cannot connect or is refused. That must not pass as optional."""
+    """Tell whether the source is really missing.
+
+    Over HTTP, fsspec also says "not found" when it cannot connect or is refused. Even for an optional source, those
+    are errors.
+    """
     cause = error.__cause__
     is_other_fault = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
     return isinstance(error, FileNotFoundError) and not is_other_fault and getattr(cause, "status", 404) in (404, 410)

@@ -11,15 +11,15 @@ class Part:
 
     name: str = ""
     set_up: tuple[Plan, ...] = ()
-    """Their files stay. One with no turn only brings files."""
+    """The steps to run before the turn. Their files stay afterwards. A step with no command only adds files."""
     scorer: Plan | None = None
     needs: dict[str, float] = field(default_factory=dict)
-    """The least scores with which the next turn follows."""
+    """The minimum of each metric that lets the next turn run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Script:
-    """All of it."""
+    """Everything that the harness does in one sandbox."""
 
     folders: tuple[str, ...] = ()
     """Guest folders to make first, which anyone may write."""
@@ -28,6 +28,6 @@ class Script:
     parts: dict[int, Part] = field(default_factory=dict)
     """By the turn's number."""
     scorer: Plan | None = None
-    """For the end, however the turns ended, unless the parts have their own."""
+    """Runs at the end, however the turns ended, unless the parts have their own scorers."""
     score_is_mean: bool = True
-    """Of the parts' scores. If not, it is the last one."""
+    """Whether the trial's score is the mean of the parts' scores. If not, it is the last part's."""

@@ -1,4 +1,4 @@
-"""Policy, and task if there is one -> Script."""
+"""Builds the harness's script from a policy, and from its task if it has one."""
 
 import os
 from dataclasses import replace

@@ -72,7 +72,7 @@ class Study:
         self._designs = {name: self._designs_of(*variants.get(name, bare)) for name in self.conditions}
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A worker on another machine takes its own look at the files."""
+        """Pickle without the walk of the files, so that a worker on another machine makes its own."""
         return _rebuild, (self.policy, self.conditions, self.models, self.exclude)
 
     def design(self, key: TrialKey) -> Design:
@@ -134,7 +134,7 @@ class Study:
         return {f"{name}/{model}" if name else model: (name, model) for name in written for model in self.models}
 
     def _designs_of(self, condition: str | None, model: str | None) -> dict[str, Design]:
-        """Return each fold's. Tasks have one each, and other folds share theirs."""
+        """Return each fold's design. Each task has its own, and other folds share one."""
         policy = with_model(under_condition(self.policy, condition), model)
         if policy.tasks:
             planners = [self._planner(task.policy, task) for task in load_tasks(policy)]
@@ -157,7 +157,10 @@ def _rebuild(policy: Policy, conditions: Sequence[str | None], models: Sequence[
 
 
 def _meant_by(name: str | None, variants: dict[str | None, tuple[str | None, str | None]]) -> list[str | None]:
-    """None is the policy with no condition laid over it, as a run from before it had any needs."""
+    """Return the conditions that a name stands for.
+
+    None stands for the policy with no condition applied. A run that was made before the policy had any needs that.
+    """
     if name is None or name in variants:
         return [name]
     if with_each_model := [known for known, (written, _) in variants.items() if written == name]:

@@ -99,10 +99,10 @@ class _Collector:
     has_shared_writes: bool = False
     left: dict[str, list[str]] = field(default_factory=dict)
     _taken: dict[str, bool] = field(default_factory=dict)
-    """Whether each path that has had its turn is being collected."""
+    """For each path that was already considered, whether it is being collected."""
 
     def copy_folder(self, folder_fd: int, target: Path, prefix: str, depth: int, wanted: Callable[[str], bool]) -> None:
-        """Copy the folders, and the wanted files that have not had their turn."""
+        """Copy the folders, and the wanted files that were not considered before."""
         target.mkdir(parents=True, exist_ok=True)
         for name in sorted(os.listdir(folder_fd)):
             about, path = os.lstat(name, dir_fd=folder_fd), prefix + name
@@ -124,7 +124,7 @@ class _Collector:
                 self._keep_mode(copy, about.st_mode | 0o400)
 
     def _keep_mode(self, copy: Path, mode: int) -> None:
-        """Set-ID bits are dropped: the copy is the launcher's."""
+        """Keep the mode, without the set-ID bits, since the launcher owns the copy."""
         copy.chmod(mode & 0o1777)
         self.has_shared_writes |= bool(mode & 0o022)
 

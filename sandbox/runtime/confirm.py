@@ -21,7 +21,7 @@ def confirm_unprivileged(host_pid: int, *, has_own_users: bool = False) -> None:
     with open(f"/proc/{host_pid}/status") as lines:
         status = {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
     uids, capabilities = status["Uid"], int(status["CapPrm"][0], 16)
-    if has_own_users:  # a map that lacks our root is that of another user namespace, where alone capabilities count
+    if has_own_users:  # a map without our root belongs to another user namespace, and its capabilities count only there
         with open(f"/proc/{host_pid}/uid_map") as lines:
             uids += [line.split()[1] for line in lines]
         capabilities = (capabilities & ~_RUNNER_ONLY | int(status["CapBnd"][0], 16)) & ~ROOT_CAPABILITIES

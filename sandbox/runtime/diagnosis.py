@@ -36,7 +36,7 @@ async def diagnose(backend: str, image: Image | None = None) -> Diagnosis:
         return Diagnosis(backend=backend, problem=error.message, fix=error.hint)
     log.seek(0)
     events = list(read_events(log))
-    # An image need not have `true`, but the try at it must be on record.
+    # An image need not have `true`, but the attempt to run it must be on record.
     if done.exit_code and not (image and done.exit_code == 127):
         problem = f"`true` exited with {done.exit_code}: {done.stderr.decode(errors='replace').strip()}"
         return Diagnosis(backend=backend, problem=problem, fix="the host's /usr must hold its programs; or set `image`")

@@ -32,7 +32,7 @@ class IdMap:
     """The agent is `agent_ids` on the host, so its files are the launcher's to read. Others come from a spare range."""
 
     agent: Ids
-    """Inside."""
+    """As seen inside the sandbox."""
     spare: Ids | None
     """Where the host's range starts, if it gives one."""
 

@@ -155,7 +155,7 @@ class _Cgroup2(Meter):
 
     @classmethod
     def create(cls, own: dict[str, Path], limits: Limits, scratch: Scratch) -> Meter:
-        """Stay beneath the launcher's cgroup, or the sandbox would escape its limits, such as a cluster job's."""
+        """Create a cgroup beneath the launcher's, or the sandbox would escape its limits, such as a cluster job's."""
         needed = {"memory", "cpu"} if limits.cpus else {"memory"}
         parent = own[""].parent if own[""].name == _LAUNCHERS else own[""]
         if not needed <= set((parent / "cgroup.subtree_control").read_text().split()):

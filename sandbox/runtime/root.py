@@ -261,7 +261,7 @@ class _RootBuilder:
                 self._mounts[guest_path] = self._layer(guest_path, folders)
 
     def _make_if_missing(self, guest_folder: str) -> None:
-        """Make a folder that neither the image nor a node has a say in."""
+        """Make a folder, unless the image, a mount or a node already decides what is at its path."""
         real = self._lower.real(join("/", guest_folder))
         if self._lower.lstat(real) or nearest(real, {*self._mounts, *self._tmpfs, *self._overlaid, "/proc", "/dev"}):
             return

@@ -123,7 +123,10 @@ class FoldRecord:
         return seal if self._belongs(seal.run_id, seal.result) else None
 
     def _belongs(self, run_id: str, result: FoldResult) -> bool:
-        """A file that is whole may still have been copied from another run, fold or attempt."""
+        """Tell whether a file is this attempt's.
+
+        An intact one may have been copied from another run, fold or attempt.
+        """
         in_place = result.attempt == self.shelved_as if self.shelved_as else result.attempt > len(self.attempts())
         is_its_stage = self.stage_name is None or result.stages[-1:] == (self.stage_name,)
         return in_place and is_its_stage and (run_id, result.key) == (self.run_id, self.key)

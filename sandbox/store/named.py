@@ -15,13 +15,13 @@ from sandbox.store.locks import BusyError, hold
 from sandbox.store.runs import state_folder
 
 VIEW_FLAGS = ("read", "write", "hide", "tools")
-"""A name keeps these. It keeps no host, variable or secret, so that no command gets one unasked."""
+"""The flags that a named sandbox keeps. It keeps no host, variable or secret, so that no command gets one unasked."""
 _NOTE = "sandbox.json"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Named:
-    """One of them."""
+    """One named sandbox."""
 
     name: str
     cwd: str
@@ -51,12 +51,12 @@ class Named:
         write_atomically(self.dir / _NOTE, to_json(self).encode())
 
     def last_used(self) -> float:
-        """Return that time, in seconds since the epoch."""
+        """Return when it was last used, in seconds since the epoch."""
         return (self.dir / _NOTE).stat().st_mtime
 
 
 def all_named() -> list[Named]:
-    """Return each that has been used."""
+    """Return every named sandbox that has been used."""
     return [from_json(note.read_bytes(), Named) for note in sorted(state_folder().glob(f"named/*/{_NOTE}"))]
 
 

@@ -21,7 +21,11 @@ from sandbox.store.locks import LOCK
 from sandbox.store.seals import from_checked_json, to_checked_json
 
 FORMAT = 2
-"""The newest that this release reads. A run has the lowest that holds it: 2 only for conditions or stages."""
+"""The newest format that this release reads.
+
+A run is stored in the oldest format that can hold it. Format 2 is only for conditions, stages, token or cost
+limits, and a scorer that is not `fresh`.
+"""
 INFO = "run.json"
 INPUTS = "inputs.json"
 LOG = "sandbox.log"
@@ -99,7 +103,7 @@ class FoldInputs:
     content: str = ""
     """A digest that, unlike `digest`, goes by what the files hold. The first release kept none."""
     scorer: tuple[str, ...] = ()
-    """The digests by which the scorer that the run was last given is known."""
+    """The digests that identify the run's latest scorer."""
     image: str = ""
     """The digest of its image, once that has been fetched."""
 
@@ -171,7 +175,7 @@ class Run:
         return {TrialKey(fold, name): inputs for name, folds in tables for fold, inputs in folds.items()}
 
     def write_inputs(self, inputs: dict[TrialKey, FoldInputs]) -> None:
-        """Store them."""
+        """Store each fold's inputs."""
         stored = _Inputs({})
         for key, own in inputs.items():
             (stored.conditions.setdefault(key.condition, {}) if key.condition else stored.folds)[key.fold] = own

@@ -48,7 +48,7 @@ class Seal:
     judged_before_redaction: bool = False
     """The first release blotted secrets out first, and so could miss a try."""
     judgement: Judgement | None = None
-    """Of this attempt's events as they happened, if the stored ones would give another."""
+    """The judgement of the unredacted events, if the stored ones would give a different one."""
 
     def typed_gaps(self) -> list[Gap]:
         """Return the gaps. The first release stored only their text."""

@@ -162,7 +162,10 @@ class Gateway:
         return response, _chained(start, rest)
 
     async def _watched(self, body: AsyncIterator[bytes], call: "_Call") -> AsyncIterator[bytes]:
-        """Once a reply has begun it cannot be asked for again, but its breaking off is still the provider's fault."""
+        """Watch a reply as it streams.
+
+        It can no longer be retried, but if it breaks off, that is the provider's fault.
+        """
         try:
             async for chunk in body:
                 yield chunk
@@ -221,7 +224,7 @@ class Gateway:
             raise forbidden(f"the endpoint /{below} is not among this secret's `endpoints`")
 
     def _target(self, request: h11.Request) -> bytes:
-        """The upstream's own query, such as Azure's api-version, goes with each request."""
+        """Return the request's target, with the upstream's own query, such as Azure's api-version."""
         path, _, query = request.target.partition(b"?")
         return path + b"?" + b"&".join(filter(None, (self._query, query))) if self._query else request.target
 

@@ -1,4 +1,4 @@
-"""Tells a provider's faults from the agent's, and waits out those that pass."""
+"""Tells a provider's faults from the agent's, and waits for temporary ones to end."""
 
 import random
 import re
@@ -15,7 +15,7 @@ from sandbox.runtime.egress.wire import header
 
 MOST_TRIES = 6
 LONGEST_WAIT_S = 120
-"""For one pause. If the provider asks for more, the agent is given its answer."""
+"""The longest single pause. If the provider asks for a longer one, its reply is passed to the agent."""
 _FIRST_PAUSE_S = 0.5
 _NO_MONEY = re.compile(
     rb'(?i)"(insufficient_quota|billing_(error|not_active|hard_limit_reached)|insufficient (balance|credit|fund))'
@@ -36,7 +36,7 @@ class Fault:
 
 
 def fault_in(response: h11.Response, body: bytes) -> Fault | None:
-    """Judge a refusal by its status and the start of its body. One for a wrong request is the agent's own."""
+    """Classify a refusal by its status and the start of its body. A wrong request is the agent's fault."""
     status = response.status_code
     reason = f"answered {status}"
     if status == HTTPStatus.PAYMENT_REQUIRED or (status < HTTPStatus.INTERNAL_SERVER_ERROR and _NO_MONEY.search(body)):

@@ -27,10 +27,10 @@ _STAND_INS = ip_network("127.64.0.0/16")
 
 
 class Relay:
-    """One sandbox's."""
+    """One sandbox's name server, and the relay for its held connections."""
 
     port = 0
-    """The one on which `carry` is served."""
+    """The port on which `carry` is served."""
 
     def __init__(self, allowed: AllowList, proxy: Proxy, release: Release, note: Note, log: Log) -> None:
         self._allowed, self._proxy, self._release, self._note, self._log = allowed, proxy, release, note, log

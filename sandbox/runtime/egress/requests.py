@@ -25,7 +25,7 @@ class Piece:
     body: Json
     digest: bytes
     ids: tuple[str, ...]
-    """Those that its provider gave it or its calls."""
+    """The IDs that the provider gave to the message or to its tool calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ def _read_fields(fields: Json, *, is_anthropic: bool) -> ModelRequest:
 
 
 def _blocks(message: Json) -> list[Json]:
-    """Anthropic's clients regroup blocks from one request to the next, so each is a message of its own."""
+    """Treat each block as a message, since Anthropic's clients regroup blocks from one request to the next."""
     content = message.get("content")
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return [{"role": message.get("role"), **block} for block in blocks] if blocks else [message]

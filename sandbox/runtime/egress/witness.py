@@ -21,7 +21,7 @@ class Witness:
 
     def __init__(self, sink: Callable[[bytes], object] | None, redactor: Redactor, limit_bytes: int) -> None:
         self.models: dict[str, None] = {}
-        """Those that have answered, in order."""
+        """The models that have answered, in order."""
         self._sink, self._redactor, self._room_bytes = sink, redactor, limit_bytes
         self._is_broken = False
         self._requests = 0
@@ -93,7 +93,10 @@ class Witness:
         return thread
 
     def _continued_thread(self, sent: ModelRequest) -> int | None:
-        """Go by the latest thing in a request that a model produced. Two threads may share a text, but not an ID."""
+        """Find the thread that a request continues, by the latest thing in it that a model produced.
+
+        IDs are tried first, since two threads may share a text but not an ID.
+        """
         latest_first = sent.pieces[::-1]
         keys = (sent.follows, *(one for piece in latest_first for one in piece.ids), *(p.digest for p in latest_first))
         return next((self._thread_of[key] for key in keys if key in self._thread_of), None)
