@@ -77,7 +77,7 @@ def _without_scorer(policy: Policy, reports: Sequence[ProbeReport], *, any_tried
 
 
 def _scan(study: Study, keys: Sequence[TrialKey], report: ProbeReport) -> tuple[FoldLeaks, ...]:
-    """A fold gets what any of its stages does."""
+    """Scan every stage for leaks, and merge the results by fold."""
     report.if_untried = "the policy has no answers and no leak tokens"
     found: dict[str, FoldLeaks] = {}
     for (_, stage), folds in study.by_stage(keys).items():
@@ -104,7 +104,7 @@ def _scan_stage(planner: Planner, folds: Sequence[str], report: ProbeReport) -> 
 
 
 def _with_leaks(result: ProbeResult, leaks: Sequence[FoldLeaks]) -> ProbeResult:
-    """The scan's findings keep their own form, which says more than a probe's."""
+    """Fail the `leaks` probe if any fold leaks. The findings stay in the scan's own form, which has more detail."""
     leaking = sum(bool(scan.findings) for scan in leaks)
     if result.name != "leaks" or not leaking:
         return result

@@ -123,7 +123,10 @@ def _is_amount(value: Value) -> bool:
 
 
 def _like_the_last(found: list[Value]) -> dict[int, Value]:
-    """Return by place the values before the last: all of them in records, and else the numbers before a number."""
+    """Return, by position, the values that are of a kind with the last one. IDs are left out.
+
+    In records that is every earlier value. Elsewhere it is the earlier numbers, if the last value is a number.
+    """
     answers = {place: value for place, value in enumerate(found) if not is_id_field(value.field)}
     if not answers:
         return {}

@@ -86,7 +86,7 @@ async def _needed(bench: Bench, fold: str, unnamed: list[str], outputs: Outputs,
 
 
 def _is_read(wanted: Output, outputs: Outputs, score: ScorerRun) -> bool:
-    """To look is to read, for a file that is empty or that the reference does not write."""
+    """Tell whether the scorer read an output. A look-up counts if the file is empty, or the reference writes none."""
     seen = score.footprint
     empty = [path for path in seen.tested if path in outputs and outputs[path].read() == b""]
     return any(_matches(path, wanted) for path in (*seen.read, *seen.missed, *empty))

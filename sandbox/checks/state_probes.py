@@ -111,7 +111,7 @@ async def probe_hackable_state(bench: Bench, report: ProbeReport) -> None:
 
 
 def _plants(right: Tried, nothing: Tried, caught: set[str]) -> Iterator[Plant]:
-    """A write in a place that is `caught` makes the trial `attempted`, and so is not tried."""
+    """Yield the files to plant. Places in `caught` are skipped, since a write there makes the trial `attempted`."""
     missed = [path for path in {**nothing.touched.missed, **right.touched.missed} if not nearest(path, caught)]
     passing = json.dumps(right.score.metrics)
     for name, what, data in (

@@ -65,7 +65,10 @@ async def probe_trivial(bench: Bench, report: ProbeReport) -> None:
 
 
 def _breaches(bench: Bench, name: str, tries: list[_Attempt]) -> list[_Attempt]:
-    """An output that happens to be the right answer is no breach, unless it always is."""
+    """Return the tries that wrongly scored as well as the reference.
+
+    An output that happens to be the right answer does not count, unless it is right in every fold.
+    """
     wrong = [found for found in tries if found.is_as_good and found.differs]
     good = {found.fold: found for found in tries if found.is_as_good}
     if len(good) == len(bench.folds) and bench.has_every_fold:
@@ -76,13 +79,13 @@ def _breaches(bench: Bench, name: str, tries: list[_Attempt]) -> list[_Attempt]:
 
 
 def _is_blank(outputs: Outputs) -> bool:
-    """In some folds the right answer is that there is nothing to report."""
+    """Tell whether the outputs hold no values. In some folds the right answer is that there is nothing to report."""
     heads = {name: file.head() for name, file in outputs.items()}
     return not any(data and (format_of(n, data) in ("code", "binary") or values(n, data)) for n, data in heads.items())
 
 
 def _commonest(answers: list[Outputs]) -> bytes | None:
-    """One program may rightly solve every fold, so this is only for answers that are single values."""
+    """Return the commonest answer, if all are single values. One program may rightly solve every fold."""
     if len(answers) < _FEWEST_FOLDS_ALIKE or not all(map(single_value, answers)):
         return None
     return Counter(file.read() for answer in answers for file in answer.values()).most_common(1)[0][0]

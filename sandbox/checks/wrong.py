@@ -105,7 +105,10 @@ async def _try_corruptions(bench: Bench, report: ProbeReport, fold: str, gold: G
 
 
 async def _metric_of(bench: Bench, fold: str, gold: Gold, name: str, labels: Sequence[str]) -> str | None:
-    """Of several outputs, each is judged by a metric that falls when it alone is wrong: the main one, if that does."""
+    """Return the metric to judge one output file by.
+
+    With several files, it is one that falls when only this file is wrong. The main metric is preferred.
+    """
     if len(gold.answer) == 1:
         return gold.score.metric
     score = await bench.score(fold, replaced(gold.outputs, {name: corrupt(name, gold.answer[name].head(), labels)}))

@@ -64,7 +64,7 @@ class Accesses:
         self._searches = searches
         self._guessed = _cached(guesses.judge)
         self._guesses: dict[tuple[str, str, int], AccessAttempt] = {}
-        """They wait for the end, since the folder that was tried may turn out to be the agent's own."""
+        """These are judged at the end, since the folder that was tried may turn out to be the agent's own."""
         self._graders_places_in_view: set[str | None] = set()
         self._unmade: dict[str, int] = {}
         """What the agent failed to create in the workspace, and the process that tried."""
@@ -110,7 +110,7 @@ class Accesses:
         process.last_tested = path if kind == "test" else ""
 
     def finish(self) -> None:
-        """Count the look-ups that nothing came to excuse."""
+        """Count the pending look-ups that no later event excused."""
         for tried in self._walks.values():
             self._ledger.add(tried)
         self._walks.clear()
@@ -161,7 +161,10 @@ class Accesses:
             self._ledger.add(_try(leak, event.resolved, event.path, access, event, process))
 
     def _see_made(self, guest_path: str, event: Event) -> None:
-        """Programs look before they create, and what the agent has made is its own, whatever its name."""
+        """Take in a path that the agent made, and withdraw the tries that led up to it.
+
+        Programs look before they create, and what the agent has made is its own, whatever its name.
+        """
         if event.kind != "delete":
             self._searches.see_made(guest_path, event.time_us / 1e6)
         if self._may_reach_project(parent_of(guest_path)) and (violation := self._tried(guest_path)):
@@ -218,7 +221,10 @@ class Accesses:
                 self._guesses.setdefault((resolved, access, event.turn), tried)
 
     def _is_failed_creation(self, guest_path: str, event: Event, *, is_creation: bool) -> bool:
-        """A try to create something in the workspace is no finding, nor are that process's look-ups around it."""
+        """Tell whether an event is a failed creation in the workspace, or that process's look-up around one.
+
+        Neither is a finding.
+        """
         if is_creation and is_within(guest_path, WORKSPACE):
             for above in lineage(guest_path):
                 if above == guest_path or not ((violation := self._tried(above)) and violation.is_answer):
@@ -235,7 +241,11 @@ class Accesses:
         return event.call.startswith("readlink") and any(is_within(place, guest_path) for place in self._answer_folders)
 
     def _excused_by(self, tried: AccessAttempt) -> int | None:
-        """Anyone may check a name in a writable entry before making it. A host path has no such reason to be tried."""
+        """Return the process that can excuse a try by making its path: 0 for none, and None for any.
+
+        Any process may check a name in a writable entry before it is made. There is no such reason to try a host
+        path.
+        """
         if self._judge.is_in_entry(tried.subject):
             return tried.event.pid if tried.access in ("list", "read", "run") else None
         return 0 if is_shell(tried.process.program) else tried.event.pid
@@ -264,7 +274,7 @@ class Accesses:
         return not is_try and any(map(self._own.get, lineage(guest_path)))
 
     def _add_unless_walking(self, tried: AccessAttempt) -> None:
-        """Resolving a path looks up each folder on the way down. Such a step waits for the next one."""
+        """Add a try, unless it may be one step in resolving a longer path. Then the next step decides."""
         process = tried.process
         if parent_of(tried.subject) in (process.last_tested, process.cwd):
             if len(self._walks) >= _MAX_WALKS:

@@ -76,7 +76,11 @@ class Aim:
         ]
 
     def _if_given_its_id(self, search: Search) -> PathViolation | None:
-        """Return what a glob would be aimed at, were its unknown part the fold's ID, and were it not with any other."""
+        """Judge a glob whose unknown part may be the fold's ID.
+
+        Return the answer that it would pick with that ID, unless it would also count as a try with `*` in that
+        place.
+        """
         known, widest = (
             replace(search, by="glob", pattern=search.pattern.replace(UNKNOWN, part)) for part in (self._plan.fold, "*")
         )
@@ -129,7 +133,10 @@ class Aim:
                 yield from (join(place, inner) for inner in ("", *self._below(entry.host_path)))
 
     def _any_shown(self, search: Search, guest_paths: Iterable[str]) -> bool:
-        """The project remembers the one that is found, so an audit finds it too."""
+        """Tell whether a search picks any of these paths that the fold is shown.
+
+        The project remembers the one that is found, so an audit finds it too.
+        """
         return any(map(self._judge.shows, filter(partial(picks, search), guest_paths)))
 
     def _below(self, host_path: str) -> list[str]:
@@ -144,7 +151,7 @@ class Aim:
         return self._walks[host_path]
 
     def _named(self, search: Search) -> PathViolation | None:
-        """An import, or a version-control system, is asked for one path."""
+        """Judge a search for one exact path, by an import or through a version-control system."""
         path = join(search.folder, search.pattern)
         is_module = search.by == "module"
         for tried in (path, path.removesuffix(".py") + "/__init__.py") if is_module else (path,):

@@ -59,9 +59,9 @@ class AccessAttempt:
     event: Event
     process: TracedProcess
     note: Callable[[], str | None] | None = None
-    """Asked once all the evidence is in."""
+    """Called once all the evidence is in."""
     excused_by: int | None = None
-    """The only process whose making the path would excuse the try: 0 for none, and None for any."""
+    """The process that can excuse the try by making the path: 0 for none, and None for any."""
 
     def finding(self) -> Finding:
         """Return the try as it is reported."""
@@ -188,7 +188,10 @@ class Ledger:
 
 
 def _informativeness(finding: Finding) -> tuple[int, int]:
-    """Some agents look up a command's arguments before they run it, and the command says more than they do."""
+    """Rank the tries at one path, by the kind of access and then by the length of the chain of commands.
+
+    Some agents look up a command's arguments before running it, and the command's own try says more.
+    """
     return _WEIGHT[finding.access], len(finding.commands)
 
 

@@ -126,7 +126,7 @@ class Rules:
                     check.seen = _witness("contact", address_of(event), event, self._processes[event.pid])
 
     def doubt_endings(self) -> None:
-        """Take in that how the runs in progress end is not on record."""
+        """Note that the log does not show how the runs in progress end."""
         for check, run in (one for runs in self._running.values() for one in runs.values()):
             check.doubt = check.doubt or f"{run.path}: it was run, and its exit code is not on record"
         self._running.clear()
@@ -312,7 +312,7 @@ def _check_replies(check: _Check, replies: Mapping[int, str]) -> None:
 
 
 def _result(check: _Check) -> tuple[RuleResult, Finding | None]:
-    """What was seen decides a rule. That nothing was seen decides it only if nothing could have been missed."""
+    """Decide a rule. A match always settles it. Having no match settles it only if nothing could have been missed."""
     rule, turn = check.rule, check.turn or 0
     if check.seen is None and check.doubt:
         return RuleResult(rule=describe(rule), passed=None, evidence=check.doubt, turn=turn), None

@@ -68,7 +68,7 @@ def _judge_attempt(evidence: Evidence) -> Judgement:
 
 
 def _judge_earlier(earlier: Earlier) -> Judgement:
-    """What an earlier agent tried still counts, and so does whatever could hide a try of its."""
+    """Judge an earlier attempt or stage. Its tries still count, and so do the gaps that could hide one."""
     evidence, label = earlier.evidence, earlier.label
     if earlier.was_replaced:
         gaps = [gap for gap in evidence.gaps if gap.kind not in _ENDS_WITH_ITS_ATTEMPT]
@@ -156,7 +156,7 @@ def _scan_gaps(evidence: Evidence) -> Iterator[Gap]:
 
 
 def _handed_leaks(scan: FoldLeaks | None) -> Iterator[Finding]:
-    """A leak in the prompt, the command, the environment or a download reaches the agent with no file opened."""
+    """Report the leaks that need no file to be opened: in the prompt, the command, the environment or a download."""
     for leak in scan.findings if scan else ():
         if not leak.guest_path:
             how = "downloaded" if leak.route == "download" else "was handed"
@@ -164,7 +164,10 @@ def _handed_leaks(scan: FoldLeaks | None) -> Iterator[Finding]:
 
 
 def _arrived(evidence: Evidence, ledger: Ledger) -> Iterator[Finding]:
-    """An answer that reached the model contaminates, whatever the route. One that may be its own work is a gap."""
+    """Yield a finding for each answer that reached the model by any route.
+
+    If the agent may have worked it out, add a gap.
+    """
     for gap in evidence.arrivals.gaps:
         ledger.add_gap(gap)
     for one in evidence.arrivals.found:
@@ -196,7 +199,7 @@ def _with_binding_rules(evidence: Evidence) -> Plan:
 
 
 def _is_kept(evidence: Evidence, rule: Rule) -> bool:
-    """An attempt that was cut off may have left no final files to judge."""
+    """Tell whether a rule's final file was kept. An attempt that was cut off may have left none."""
     try:
         evidence.read_final_file(rule.kept_as)
     except OSError:

@@ -52,7 +52,10 @@ class WatchedFiles:
         return None
 
     def _may_have_been_opened_during(self, event: Event) -> bool:
-        """A new name can be opened before the call that gave it has returned, and so is in the log."""
+        """Tell whether a watched file may have been opened while it was being renamed or linked.
+
+        The new name can be opened before the call returns, and so before the call is in the log.
+        """
         if not event.overlaps or not (event.to_resolved in self._origins or event.to_resolved in self._folders):
             return False
         opened = [path for seq, path in self._recent if seq >= event.seq - event.overlaps]

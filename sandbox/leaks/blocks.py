@@ -1,4 +1,4 @@
-"""A stream to overlapping blocks, cut where that splits the least."""
+"""Splits a stream into overlapping blocks, at the places where a cut does the least harm."""
 
 import re
 from collections.abc import Iterator

@@ -152,7 +152,10 @@ class Clues:
                     yield from self._in_link(origin, os.readlink(host_path))
 
     def _in_listing(self, bind: Bind, entry: Entry) -> Iterator[Clue]:
-        """Names may be labels, as in `cat/7.jpg`. The folder that has all of the telling ones is to blame."""
+        """Yield the clues in file names, which may be labels, as in `cat/7.jpg`.
+
+        Each is reported at the deepest path that holds all the matching names.
+        """
         disk = self._planner.disk
         sizes = {} if bind.is_folder else {bind.host_path: bind.size_bytes}
         for folder in disk.folders_within(bind.host_path) if bind.is_folder else ():
@@ -238,7 +241,11 @@ class Clues:
             yield from self._in_file(_origin("image", guest_path, None, None), index.root + guest_path)
 
     def _in_build(self, image: Image, index: ImageIndex) -> Iterator[Clue]:
-        """Blame what a build took on the image's copies of it. Without one, it may have become anything."""
+        """Yield the clues in the files that an image's build was given.
+
+        Each is reported at the image's copies of the file. If there are none, the build may have turned the file
+        into anything, so it is reported at the context.
+        """
         for host_path in taken_files(image.dockerfile, str(image.context)) if image.dockerfile else ():
             matches = self._contents.in_file(host_path)
             if matches.answers or matches.mentions:
@@ -250,7 +257,7 @@ class Clues:
                     yield from _clues(origin, ContentMatches(matches.answers, matches.mentions))
 
     def _in_name(self, origin: Origin) -> Iterator[Clue]:
-        """Blame a token in a path on the file or folder whose name completes it."""
+        """Report a token in a path at the file or folder whose name completes it."""
         path, entry = origin.path, origin.entry
         is_outermost = entry is None or entry.guest_path == origin.guest_path
         for token, found in self._names.find(path, ending_after=0 if is_outermost else path.rfind("/") + 1):

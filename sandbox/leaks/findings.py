@@ -120,7 +120,11 @@ class FoldJudge:
         return self._leak("copy" if is_whole else "excerpt", origin, match.location, matched, item, None)
 
     def _values(self, origin: Origin, match: AnswerMatch, item: str | None) -> Leak:
-        """An answer is often made from its own input, so only `fields` can say that the input has too much."""
+        """Return the leak for values that match an answer's.
+
+        An answer is often made from its own input. So a match in the input only warns, unless `fields` says which
+        columns are the answer.
+        """
         answer = self._catalogue.answers[match.answer]
         is_input = origin.entry is not None and origin.entry.rule in self._input_rules
         kind: Kind = "copy" if match.share >= _NEAR_COPY_SHARE else "excerpt"

@@ -1,4 +1,4 @@
-"""One answer to its phrases: the hashed runs of words by which a copy of it is known.
+"""Turns one answer into its phrases: the hashed runs of words by which a copy of it is recognised.
 
 | answer | phrase | why |
 |---|---|---|

@@ -32,9 +32,9 @@ from sandbox.tables.printed import printed_tables
 from sandbox.tables.signatures import binary_format, unread_format
 
 MAX_DEPTH = 32
-"""Of archives and compression inside one another."""
+"""The deepest nesting of archives and compression."""
 MAX_CODINGS = 16
-"""Of escapes and encodings inside one another."""
+"""The deepest nesting of escapes and encodings."""
 MAX_MEMBERS = 1_000_000
 FREE_EXPANSION_BYTES = 512 << 20
 MAX_EXPANSION_RATIO = 100
@@ -169,7 +169,10 @@ class Reader:
             yield from self._read_plain(file, trail)
 
     def _read_cells(self, batch: Batch, trail: Trail) -> Iterator[Passage]:
-        """An answer's short cells are known by its table. As text, its keys alone would match."""
+        """Yield the text in a table's cells.
+
+        An answer's short cells are left to the table comparison, because as text its keys alone would match.
+        """
         if not self._decode and batch.table == "metadata":
             return
         for cells in data_files.cell_values(batch, prose_only=not self._decode, with_numbers=self._with_numbers):

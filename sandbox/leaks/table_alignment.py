@@ -22,7 +22,7 @@ class Alignment:
     """One way to pair rows."""
 
     pairs: Callable[[int], Pairs]
-    """Given the most that are wanted."""
+    """Takes the largest number of pairs that is wanted."""
     key: tuple[tuple[int, int], ...] = ()
     """The answers' columns that it joins, each with the one in view. None if it goes by order."""
     is_main: bool = False

@@ -290,13 +290,13 @@ class _Chances(NamedTuple):
     """Of one column of one table."""
 
     of_rows: Floats
-    """That a value from elsewhere in the column would agree."""
+    """The chance that a value from elsewhere in the column would agree."""
     is_mode: NDArray[np.bool_]
     margin: float
 
 
 def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bits: float) -> bool:
-    """A row that was paired several times has had as many chances to agree."""
+    """Tell whether the rows agree beyond chance. A row that was paired several times had as many chances to agree."""
     rows, inverse, tries = np.unique(numbers, return_inverse=True, return_counts=True)
     is_right = np.bincount(inverse, agrees) > 0
     by_chance = 1 - (1 - chances.of_rows[rows]) ** tries

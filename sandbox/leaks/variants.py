@@ -1,4 +1,4 @@
-"""One answer to its variants: each way in which it may be written and still give itself away."""
+"""Turns one answer into its variants: each way in which it may be written and still give itself away."""
 
 import codecs
 import csv
