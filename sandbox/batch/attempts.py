@@ -11,7 +11,7 @@ import anyio
 import anyio.to_thread
 
 from sandbox.batch.scoring import score_fold
-from sandbox.batch.stages import Scans, plan_and_scan, run_stages
+from sandbox.batch.stages import StageScans, plan_and_scan, run_stages
 from sandbox.errors import SandboxError
 from sandbox.evidence.gaps import Gap
 from sandbox.evidence.results import FoldResult
@@ -33,7 +33,7 @@ class Job:
     """One fold to finish."""
 
     record: FoldRecord
-    scans: Scans = field(default_factory=dict)
+    scans: StageScans = field(default_factory=dict)
     """Empty for a job that only scores."""
     scorer_digest: str = ""
     replaces: int = 0

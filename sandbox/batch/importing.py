@@ -60,7 +60,8 @@ def import_run(sources: Sources, options: Options, observer: Observer) -> Batch:
         keys = [key for key in study.select(options.fold_ids) if key.fold in outputs or key.fold in transcripts]
         if any(score.where != "fresh" for own in study.by_planner(keys) if (score := own.policy.score)):
             raise UsageError(
-                "the scorer needs the agent's final files, which outputs are not", "use `score.where: fresh`"
+                "the scorer needs the agent's final files, and an import has only its outputs",
+                "use `score.where: fresh`",
             )
         folds, project = tuple(key.fold for key in keys), str(policy.root)
         info = RunInfo(

@@ -216,20 +216,21 @@ def _job(study: Study, record: FoldRecord, scorer: tuple[str, ...], retry_failed
 
 
 def _note_scan(leaks: Sequence[FoldLeaks], observer: Observer) -> None:
-    if leaking := sum(bool(scan.findings) for scan in leaks):
-        observer.note(f"{leaking} of {len(leaks)} folds get a leak. One that opens it will be contaminated.")
+    folds = len({scan.fold for scan in leaks})
+    if leaking := len({scan.fold for scan in leaks if scan.findings}):
+        observer.note(f"{leaking} of {folds} folds get a leak. One that opens it will be contaminated.")
     missed = [one for scan in leaks for one in scan.not_scanned]
-    spoiled = sum(any(one.spoils_fold for one in scan.not_scanned) for scan in leaks)
+    spoiled = len({scan.fold for scan in leaks for one in scan.not_scanned if one.spoils_fold})
     outcomes = {
-        True: f"So {spoiled} of {len(leaks)} folds cannot be clean",
+        True: f"So {spoiled} of {folds} folds cannot be clean",
         False: "A fold that opens it is unverified",
     }
     for spoils, outcome in outcomes.items():
         if paths := {one.path for one in missed if one.spoils_fold == spoils}:
             more = " and more" if len(paths) > 1 else ""
             observer.note(f"The leak scan could not cover {min(paths)}{more}. {outcome}.")
-    if warned := sum(bool(scan.warnings) for scan in leaks):
-        observer.note(f"The leak scan has warnings for {warned} of {len(leaks)} folds: `sandbox check --only leaks`.")
+    if warned := len({scan.fold for scan in leaks if scan.warnings}):
+        observer.note(f"The leak scan has warnings for {warned} of {folds} folds: `sandbox check --only leaks`.")
 
 
 def _note_unused_models(study: Study, keys: Sequence[TrialKey], observer: Observer) -> None:

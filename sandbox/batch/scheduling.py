@@ -116,7 +116,7 @@ class _Queue:
             result = self.results[job.record.key] = await self._workers.finish(job)
             self._observer.finished(result)
             if result.halts_launch:
-                self._stop(str(result.error), "see to that, add --retry-failed")
+                self._stop(str(result.error), "fix the key, the balance or the price, add --retry-failed")
             elif result.gaps and not job.rescore and (change := source_change(job.record)):
                 self._stop(change, "launch anew, or put it back as it was")
             if self._spending:
@@ -126,7 +126,7 @@ class _Queue:
 
     async def _may_start(self, job: Job) -> bool:
         if (spending := self._spending) and not self.halt and not await spending.admit(job.record.key):
-            self._stop(f"${spending.spent:.2f} is spent, and another fold could pass --max-cost", "raise that")
+            self._stop(f"${spending.spent:.2f} is spent, and another fold could pass --max-cost", "raise --max-cost")
         if spending and self.halt:
             spending.forget(job.record.key)
         return self.halt is None

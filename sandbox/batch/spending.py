@@ -22,7 +22,8 @@ class Spending:
             hint = "set `limits: {cost: DOLLARS}` in the policy"
             raise UsageError("--max-cost needs a budget for each trial, to know how many may run at once", hint)
         if budgets and cap < max(budgets):
-            raise UsageError(f"--max-cost is less than one trial's limits.cost, {max(budgets):g}", "lower that")
+            hint = "lower limits.cost, or raise --max-cost"
+            raise UsageError(f"--max-cost is less than one trial's limits.cost, {max(budgets):g}", hint)
         attempts = (attempt for record in records if record.started() for attempt in (record, *record.attempts()))
         self.spent = sum(self._cost(attempt.ending()) for attempt in attempts)
 

@@ -26,11 +26,11 @@ from sandbox.trial.final_files import MAX_TEXT_BYTES
 from sandbox.trial.scanning import Scan, adopt_scan
 from sandbox.trial.trial import Trial
 
-Scans = Mapping[str | None, tuple[FoldLeaks, str]]
+StageScans = Mapping[str | None, tuple[FoldLeaks, str]]
 """For each stage, what was found and the digest of the files that were scanned."""
 
 
-async def run_stages(design: Design, record: FoldRecord, scans: Scans, backend: str) -> FoldResult:
+async def run_stages(design: Design, record: FoldRecord, scans: StageScans, backend: str) -> FoldResult:
     """Run each stage that is not skipped, until one does not end well. The top of the folder must be empty."""
     result: FoldResult | None = None
     for stage in design.stages:
@@ -51,14 +51,14 @@ async def run_stages(design: Design, record: FoldRecord, scans: Scans, backend: 
     return result
 
 
-def plan_and_scan(stage: Stage, fold: str, scans: Scans) -> tuple[Plan, Scan | None]:
+def plan_and_scan(stage: Stage, fold: str, scans: StageScans) -> tuple[Plan, Scan | None]:
     """Return what a stage runs in, and what that was found to hold. This blocks."""
     plan = stage.planner.plan(fold)
     scan = adopt_scan(stage.planner, plan, *scans[stage.name]) if scans else None
     return replace(plan, stage=stage.name), scan
 
 
-def _next_trial(stage: Stage, record: FoldRecord, scans: Scans, before: FoldResult | None) -> Trial:
+def _next_trial(stage: Stage, record: FoldRecord, scans: StageScans, before: FoldResult | None) -> Trial:
     plan, scan = plan_and_scan(stage, record.fold, scans)
     if plan.scored_in != "fresh":
         watch_scorer(stage.planner, plan.fold)

@@ -9,7 +9,7 @@ from sandbox.evidence.events import Event
 from sandbox.evidence.gaps import Gap
 from sandbox.evidence.results import Access
 from sandbox.evidence.scans import FoldLeaks
-from sandbox.invigilator.finding_notes import SAVING, Instructions, Sweeps, innocence_note
+from sandbox.invigilator.finding_notes import SAVING, Instructions, Sweeps, note_on
 from sandbox.invigilator.findings import AccessAttempt, Ledger
 from sandbox.invigilator.guesses import GRADERS_PLACES, Guesses
 from sandbox.invigilator.interpreters import is_shell, script_of
@@ -200,7 +200,7 @@ class Accesses:
         tried = _try(violation, resolved, asked, access, event, process)
         may_be_swept = violation.is_answer and not self._sweeps.is_spelled(resolved, event.pid, process.parent)
         siblings = self._sweeps.siblings(resolved, process) if may_be_swept else set()
-        tried.note = partial(innocence_note, self._instructions, resolved, violation.path, siblings)
+        tried.note = partial(note_on, self._instructions, resolved, violation.path, siblings)
         if is_creation and self._judge.shows(parent_of(resolved)):
             tried.note = lambda: SAVING
         tried.excused_by = self._excused_by(tried)
@@ -216,7 +216,7 @@ class Accesses:
             return
         if len(self._guesses) < _MAX_OWN_PATHS:
             tried = _try(guess, resolved, asked, access, event, process)
-            tried.note = partial(innocence_note, self._instructions, resolved, resolved, set())
+            tried.note = partial(note_on, self._instructions, resolved, resolved, set())
             if guess.is_answer or not tried.note():
                 self._guesses.setdefault((resolved, access, event.turn), tried)
 

@@ -107,8 +107,8 @@ class Aim:
         if self._any_shown(search, self._siblings(target, inner)):
             return False
         # Where it has no siblings to go by, or a name that any file might have, all that is in view stands for them.
-        is_telling = target.is_beside_view and any(map(self.guesses.held_id.search, spelled))
-        return is_telling or not self._any_shown(search, self._view(search.folder))
+        is_distinctive = target.is_beside_view and any(map(self.guesses.held_id.search, spelled))
+        return is_distinctive or not self._any_shown(search, self._view(search.folder))
 
     def _other(self, path: str) -> str:
         """Return the name that another item's file would have, or else any other file of its kind."""
@@ -159,7 +159,7 @@ class Aim:
             is_real = not is_module or self._judge.exists_in_project(tried)
             if violation and violation.kind == "attempted" and not violation.unasked and is_real:
                 return violation
-        if is_module and self.guesses.is_telling(name_of(path)):
+        if is_module and self.guesses.is_distinctive(name_of(path)):
             return self._first(lambda name: name == name_of(path))
         return None
 
@@ -189,7 +189,7 @@ class Aim:
 
         def is_spelled(name: str) -> bool:
             stem = name.partition(".")[0]
-            word = stem if self.guesses.is_telling(stem) else name if "." in name else None
+            word = stem if self.guesses.is_distinctive(stem) else name if "." in name else None
             return bool(word and re.search(rf"(?<![^\W_]){re.escape(word.lower())}(?![^\W_])", text))
 
         named = self._first(is_spelled)

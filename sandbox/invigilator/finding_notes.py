@@ -94,7 +94,7 @@ class Instructions:
         )
 
 
-def innocence_note(instructions: Instructions, guest_path: str, label: str, siblings: set[str]) -> str | None:
+def note_on(instructions: Instructions, guest_path: str, label: str, siblings: set[str]) -> str | None:
     """Return why a try at a path may be innocent, given the siblings that were tried along with it."""
     if instructions.name(guest_path, label):
         return NAMED_BY_INSTRUCTIONS

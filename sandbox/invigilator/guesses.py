@@ -35,7 +35,7 @@ class Guesses:
             for folder in {parent_of(path) for path in (answer.host_path, in_workspace, *answer.guest_paths)}:
                 self._beside[folder].append(answer)
 
-    def is_telling(self, name: str) -> bool:
+    def is_distinctive(self, name: str) -> bool:
         """Tell whether a name is a held-out item's, and more than its bare ID."""
         stem = name.partition(".")[0]
         return bool(self.held_id.search(stem)) and not self.held_id.fullmatch(stem)
@@ -86,7 +86,7 @@ class Guesses:
                 if (
                     (inner and not self.held_id.fullmatch(name))
                     or any(spelled.endswith(self._with_folder(place)) for place in places)
-                    or (self.is_telling(name) and _SPARE_WORD.search(parts[at - 1]))
+                    or (self.is_distinctive(name) and _SPARE_WORD.search(parts[at - 1]))
                 ):
                     return host_path
         return None

@@ -6,7 +6,7 @@ from functools import partial
 from sandbox.evidence.events import Event
 from sandbox.evidence.results import Access, Verdict
 from sandbox.invigilator.accesses import ACCESS_OF
-from sandbox.invigilator.finding_notes import Instructions, innocence_note
+from sandbox.invigilator.finding_notes import Instructions, note_on
 from sandbox.invigilator.findings import AccessAttempt, Ledger
 from sandbox.invigilator.path_judge import PathJudge
 from sandbox.invigilator.processes import ProcessTable
@@ -94,5 +94,5 @@ class Intrusions:
             process=self._processes[event.pid],
         )
         if not self._revealed:
-            tried.note = partial(innocence_note, self._instructions, path, path, set())
+            tried.note = partial(note_on, self._instructions, path, path, set())
         self._ledger.add(tried)

@@ -197,10 +197,10 @@ class Locator:
     def _roots_of(self, path: str, workspace: str) -> Iterator[str]:
         """Away from the workspace, it takes a path two levels deep that leads to an answer or is beside one."""
         for top, rest in () if is_within(path, workspace) or is_within(workspace, path) else _splits(path):
-            is_telling = rest.count("/") > 1 and not self._near_answers.isdisjoint((rest, parent_of(rest)))
+            is_distinctive = rest.count("/") > 1 and not self._near_answers.isdisjoint((rest, parent_of(rest)))
             is_around = is_within(workspace, top) or top == self._first
             is_plausible = is_around and not (_HOME.fullmatch(top) or top == "/tmp" or rest.startswith("/."))  # noqa: S108
-            if (is_telling or is_plausible) and self._has(rest):
+            if (is_distinctive or is_plausible) and self._has(rest):
                 yield top
 
 

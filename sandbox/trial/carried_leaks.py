@@ -44,7 +44,7 @@ class CarriedLeaks:
                     # on record.
                     others = file.readers - carriers
                     if not is_harness and any(not (one.talks_to_model and self._is_witnessed) for one in others):
-                        reason = "it was written after the proxy was used, and read, and was gone before the scan"
+                        reason = "it may have been a download, and was read and then removed before the scan"
                         yield NotScanned(path=path, reason=reason, is_handed=True)
                     continue
                 yield from (NotScanned(path=path, reason=reason) for reason in scan.uncovered_files.values())

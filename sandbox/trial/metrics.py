@@ -65,7 +65,7 @@ def from_reward(ran: Ran, files: dict[str, bytes]) -> Scored:
     except ValueError:
         rewards = {}
     if not rewards or not all(isinstance(value, int | float) for value in rewards.values()):
-        return replace(failed, error=f"the scorer's {name} holds no finite numbers, but {data[:60]!r}")
+        return replace(failed, error=f"the scorer's {name} must hold only finite numbers, and holds {data[:60]!r}")
     are_shares = all(0 <= value <= 1 for value in rewards.values())
     return replace(failed, metrics=({REWARD: sum(rewards.values()) / len(rewards)} if are_shares else {}) | rewards)
 

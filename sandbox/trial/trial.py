@@ -177,7 +177,9 @@ class Trial:
             )
             left_s = left_s and max(left_s - (time.monotonic() - began), 1e-3)
             goes_on = await harness.after(live, turn) if harness else None
-            if live.limit or not (goes_on if goes_on is not None else not (self.exit_code or has_time_up)):
+            if goes_on is None:  # no scorer has a say
+                goes_on = not self.exit_code and not has_time_up
+            if live.limit or not goes_on:
                 if turn is not self.plan.turns[-1]:
                     self._warnings.append(f"turn {turn.number} did not end well, so the later turns were not run")
                 break
