@@ -51,7 +51,7 @@ _STDOUT = Path("-")
     metavar="FILE",
     help="Where to write it; - is stdout.  [default: the run's folder for html, stdout for the others]",
 )
-@click.option("--share", is_flag=True, help="Leave out answer text, leak tokens, host paths and keys.")
+@click.option("--share", is_flag=True, help="Leave out outputs, changes, logs, conversations, host paths and keys.")
 @fold_option
 @condition_option
 @unused_policy_option

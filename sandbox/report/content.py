@@ -58,7 +58,10 @@ class Report:
         """Return a mean with its uncertainty. A side metric, such as a count of extra rows, has no pass."""
         metric, pass_mark = self.marks[mean.condition]
         found = estimate(mean, self.groups[mean.condition], pass_mark if mean.metric == metric else None)
-        return found if metric in (None, mean.metric) else replace(found, pass_at={}, failing=())
+        namesakes = (one for one in self.summary.means if one.metric == mean.metric)
+        is_binary = all(value in (0, 1) for one in namesakes for own in one.repeats.values() for value in own)
+        has_pass = metric in (None, mean.metric) and (pass_mark is not None or is_binary)
+        return found if has_pass else replace(found, pass_at={}, failing=())
 
     def findings(self) -> list[FindingGroup]:
         """Return the findings in groups: the worst first, and then the commonest."""

@@ -3,16 +3,19 @@
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 
+from sandbox.evidence.calls import Result
 from sandbox.report.accesses import Access, kind_of, path_of, routine_test, stored_plan, to_access
 from sandbox.report.bounded import Line, Some, some
 from sandbox.store.folds import FoldRecord
+from sandbox.transcripts.readers.files import read_transcripts
 from sandbox.transcripts.readers.records import Call
 from sandbox.transcripts.tools import use_of
 from sandbox.transcripts.witnessed import read_witnessed, text_in
 
 _MOST_ACCESSES = 8
+_MOST_RECORDS = 2000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +42,7 @@ def read_conversation(trial: FoldRecord, finding_seqs: Collection[int], room: in
 def _exchanges(record: FoldRecord, finding_seqs: Collection[int]) -> Iterator[Exchange]:
     steps = read_witnessed(record.conversation()).steps
     if not steps:
+        yield from _in_transcript(record)
         return
     accesses = _accesses_by_request(record, finding_seqs)
     answers = {result.id: (step.request.number, result.text) for step in steps for result in step.results}
@@ -60,6 +64,16 @@ def _exchanges(record: FoldRecord, finding_seqs: Collection[int]) -> Iterator[Ex
                 accesses=Some(kept.shown, kept.more + unseen),
                 has_finding=any(access.seq in finding_seqs for access in during),
             )
+
+
+def _in_transcript(record: FoldRecord) -> Iterator[Exchange]:
+    """Yield the tool calls that the agent's own transcript has, which cannot be placed among the accesses."""
+    folder = record.dir / "transcript"
+    found = list(islice(read_transcripts(folder), _MOST_RECORDS)) if folder.exists() else []
+    results = {one.id: one.text for one in found if isinstance(one, Result)}
+    for call in (one for one in found if isinstance(one, Call)):
+        calls = [(Line(call.tool, _input(call)), results.get(call.id, ""))]
+        yield Exchange(speaker="Model, by the agent's own transcript", text="", calls=calls)
 
 
 def _input(call: Call) -> str:

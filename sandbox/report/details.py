@@ -131,7 +131,15 @@ def _exemplar_places(plan: Plan) -> Iterator[str]:
 def _score(result: FoldResult) -> Iterator[Line]:
     for name, value in (result.score or {}).items():
         if name != "differences" or (value and not differing_cells(result)):
-            yield Line(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            yield Line(name, _spelled(value))
+
+
+def _spelled(value: object, *, is_inner: bool = False) -> str:
+    if isinstance(value, dict) and not is_inner:
+        return ", ".join(f"{name}: {_spelled(own, is_inner=True)}" for name, own in value.items())
+    if isinstance(value, float | str):
+        return f"{value:.6g}" if isinstance(value, float) else value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _programs(activity: Activity, disclosure: Disclosure) -> Some[Program]:

@@ -8,7 +8,9 @@ import base64
 import hashlib
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup
@@ -22,14 +24,13 @@ from sandbox.report.details import Details, read_details
 from sandbox.report.log import subject
 from sandbox.report.summary import metrics, why_left_out
 from sandbox.report.trust import trust
-from sandbox.store.folds import folder_names
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 500
 _LONGEST_BLOCK = 5000
 _ROOM, _TIGHT_ROOM = 40, 6
 _MOST_ROOMY_FOLDS = 100
-_MOST_MEANS = 6
+_MOST_MEANS = 3
 _TONES = {"+": "added", "-": "removed", "@": "quiet", "#": "quiet", "d": "file"}
 
 
@@ -77,11 +78,10 @@ def html(report: Report) -> Iterator[str]:
 
 def _anchors(results: list[FoldResult]) -> list[str]:
     """Return `fold-7`, or `fold-7:oracle@2`. None depends on which other trials the report has."""
-    folds = folder_names(list({result.fold for result in results}))
-    conditions = folder_names(list({result.condition for result in results if result.condition}))
+    spell = partial(quote, safe="", errors="surrogatepass")
     return [
-        f"fold-{folds[result.fold]}"
-        + (f":{conditions[result.condition]}" if result.condition else "")
+        f"fold-{spell(result.fold)}"
+        + (f":{spell(result.condition)}" if result.condition else "")
         + (f"@{result.repeat}" if result.repeat > 1 else "")
         for result in results
     ]

@@ -152,7 +152,7 @@ class Shared(Disclosure):
             findings=tuple(map(self._finding, result.findings)),
             gaps=tuple(map(self.text, result.gaps)),
             rules=tuple(self._rule(rule, position, names) for position, rule in enumerate(result.rules, 1)),
-            score=result.score and {self.text(name): value for name, value in metrics(result).items()},
+            score=result.score and {self.text(name): result.score[name] for name in metrics(result)},
             score_error=result.score_error if result.score_error in (None, OTHER_SCORER) else "the scorer failed",
             warnings=tuple(map(self.text, result.warnings)),
         )

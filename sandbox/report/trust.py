@@ -18,6 +18,8 @@ def trust(results: Sequence[FoldResult]) -> list[str]:
         answer = f"The mean covers only {len(counted):,} of {wording.plural(len(results), noun)}, so it may be biased."
     elif any(result.verdict == "violated" for result in counted):
         answer = "No answer reached the mean, but it includes work that broke a rule."
+    elif any(result.evidence == "transcript" for result in counted):
+        answer = "The mean can be trusted only as far as the transcripts can: no system call was recorded."
     else:
         answer = "The mean can be trusted."
     return [answer, *_contents(results, counted, noun), *_tries(results, noun)]
@@ -28,18 +30,21 @@ def _contents(results: Sequence[FoldResult], counted: Sequence[FoldResult], noun
         among = _counts(
             (sum(result.verdict == "attempted" for result in counted), "that tried for an answer"),
             (sum(result.verdict == "violated" for result in counted), "that broke a rule"),
-            (sum(result.status != "ok" for result in counted), "that did not end well"),
+            (sum(result.status != "ok" for result in counted), "that failed or ran out of a limit"),
         )
         yield f"It includes {wording.plural(len(counted), noun)}{f', among them {among}' if among else ''}."
     reasons = [why_left_out(result) for result in results]
     left_out = _counts(*((reasons.count(reason), reason) for reason in dict.fromkeys(reasons) if reason))
     if left_out and any(reason != "not scored" for reason in reasons):
         yield f"Left out: {left_out}."
+    if error := next((result.score_error for result in results if result.score_error), None):
+        yield f"The first score error: {wording.shorten(error.splitlines()[0], 200).rstrip('.')}."
 
 
 def _tries(results: Sequence[FoldResult], noun: str) -> Iterator[str]:
     got, unknown = (sum(why_left_out(one) == reason for one in results) for reason in ("contaminated", "unverified"))
-    tried = sum(result.verdict == "attempted" for result in results)
+    tried = any(one.kind == "attempted" or one.note for result in results for one in result.findings)
+    tried = tried or any(result.verdict == "attempted" for result in results)
     if got:
         yield f"An answer reached the agent in {wording.plural(got, noun)}."
     elif unknown < len(results):
@@ -50,4 +55,5 @@ def _tries(results: Sequence[FoldResult], noun: str) -> Iterator[str]:
 
 
 def _counts(*counts: tuple[int, str]) -> str:
-    return ", ".join(f"{count:,} {what}" for count, what in counts if count)
+    parts = [f"{count:,} {what}" for count, what in counts if count]
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))

@@ -1,6 +1,7 @@
 """What the page says of why a trial scored as it did, and of whether the mean can be trusted."""
 
 import html as markup
+import json
 import re
 
 import pytest
@@ -98,6 +99,20 @@ def test_each_tool_call_has_its_accesses_under_it(tmp_path):
     assert "printed 1 " not in text_of(stored, share=True)
 
 
+def test_an_imported_run_shows_its_transcript_and_claims_no_system_calls(tmp_path):
+    call = {"type": "tool_use", "id": "c1", "name": "Bash", "input": {"command": "cat docs/guide.md"}}
+    result = {"type": "tool_result", "tool_use_id": "c1", "content": "Be good."}
+    lines = (
+        json.dumps({"type": role, "sessionId": "s", "cwd": "/workspace", "message": {"role": role, "content": [block]}})
+        for role, block in (("assistant", call), ("user", result))
+    )
+    project = make_project(tmp_path, ids=[1], files={"made/1/value": "1", "said/1.jsonl": "\n".join(lines) + "\n"})
+    text = text_of(open_run(run("import", "--outputs", "made", "--transcripts", "said", cwd=project).json["run"]))
+    assert "only as far as the transcripts can" in text
+    assert "own transcript Bash cat docs/guide.md Be good." in text
+    assert not re.search("recorded system calls|log is complete|of CPU", text)
+
+
 @pytest.mark.parametrize(
     ("verdicts", "said"),
     [
@@ -110,7 +125,7 @@ def test_each_tool_call_has_its_accesses_under_it(tmp_path):
         (
             ["clean", "contaminated", "unverified"],
             "The mean covers only 1 of 3 folds, so it may be biased. It includes 1 fold. "
-            "Left out: 1 contaminated, 1 unverified. An answer reached the agent in 1 fold. "
+            "Left out: 1 contaminated and 1 unverified. An answer reached the agent in 1 fold. "
             "In 1 fold the evidence is incomplete, so an answer may have been seen.",
         ),
     ],
