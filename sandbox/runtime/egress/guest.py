@@ -56,10 +56,12 @@ def proxy_env(port: int, direct_hosts: Iterable[str], env: Mapping[str, str]) ->
     """Return the variables to add to `env`. Programs disagree on their case, so both are set."""
     url = f"http://127.0.0.1:{port}"
     lower = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(direct_hosts)}
+    # Programs rank these variables differently, so one of ours could outrank the one that the policy sets.
+    adds_trust = _authorities() and env.keys().isdisjoint({*_AUTHORITY_VARIABLES, "PIP_CERT"})
     return {
         **lower,
         **{name.upper(): value for name, value in lower.items()},
-        **{name: _AUTHORITIES for name in _AUTHORITY_VARIABLES if _authorities() and name not in env},
+        **dict.fromkeys(_AUTHORITY_VARIABLES if adds_trust else (), _AUTHORITIES),
         "NODE_USE_ENV_PROXY": "1",
         "NODE_OPTIONS": f"--require {_NODE_PRELOAD} {env.get('NODE_OPTIONS', '')}".strip(),
     }
