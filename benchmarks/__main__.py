@@ -23,6 +23,7 @@ BENCHMARKS = {
         recording.real_work,
         folds.check,
         folds.build,
+        folds.siblings,
         folds.scale,
         audit.audit,
         leak_scan.scan,

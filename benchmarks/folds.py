@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.measuring import (
@@ -87,6 +88,33 @@ def scale(scratch: Path) -> Iterator[Row]:
         "≤ 1.5",
         ratio <= 1.5,
     )
+
+
+def siblings(scratch: Path) -> Iterator[Row]:
+    """Each fold sees the answers of all the others, in one folder."""
+
+    def project(folds: int) -> Callable[[], None]:
+        (gold := scratch / str(folds) / "gold").mkdir(parents=True)
+        for n in range(folds):
+            (gold / f"{n}.py").write_text(os.urandom(512).hex())
+        policy = write_policy(
+            gold.parent,
+            folds={"items": [{"n": n} for n in range(folds)], "key": "n"},
+            visible=["gold"],
+            answers=["gold/{held.n}.py"],
+            agent={"command": ["true"]},
+        )
+
+        def plan_and_build() -> None:
+            planner = Planner(load_policy(policy))
+            for fold in planner.fold_ids:
+                with tempfile.TemporaryDirectory() as stage:
+                    build_root(planner.plan(fold), f"{stage}/root", overlays=True)
+
+        return plan_and_build
+
+    many_s, few_s = medians(3, project(1800), project(180))
+    yield ratio_row("planning and building 1,800 folds that see each other's answers", many_s, "180 folds", few_s, 11)
 
 
 def build(scratch: Path) -> Iterator[Row]:

@@ -134,7 +134,8 @@ def write_changes(plan: Plan, root: Root, before: Snapshot, target: Path, redact
     """Store the changes since `before`, and return warnings of what could not be stored as it was."""
     copies = _Copies(plan, root)
     after = dict(copies.walk())
-    if unmounted := {mount.guest_path for mount in root.mounts if mount.kind == "overlay"} - root.views.keys():
+    overlays = {mount.guest_path for mount in root.mounts if mount.kind == "overlay" and mount.writable}
+    if unmounted := overlays - root.views.keys():
         after = _with_lower_layers(copies, unmounted, before, after)
     store = _Store(copies, target / CONTENTS, redactor, plan.limits.disk_bytes)
     paths = sorted(

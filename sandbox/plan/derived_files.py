@@ -4,7 +4,7 @@ from sandbox.paths.derived_files import originals
 from sandbox.paths.names import join
 from sandbox.plan.disk import Disk
 
-_CACHE_FOLDERS = ("__pycache__", ".ipynb_checkpoints")
+CACHE_FOLDERS = ("__pycache__", ".ipynb_checkpoints")
 
 
 class DerivedFiles:
@@ -23,7 +23,7 @@ class DerivedFiles:
 
     def _index(self, folder: str) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
-        for place in (folder, *(join(folder, name) for name in _CACHE_FOLDERS)):
+        for place in (folder, *(join(folder, name) for name in CACHE_FOLDERS)):
             real = self._disk.real(place)
             for name in self._disk.listing(real):
                 for original in originals(join(place, name)):

@@ -70,7 +70,7 @@ def compose_root(
     nodes, absent = compose(
         sources, [*(Made(node, system.RULE) for node in generated), *files], disk, will_run=will_run
     )
-    return RootParts(tuple(source.entry for source in sources), tuple(nodes), tuple(absent))
+    return RootParts(tuple(source.entry for source in sources), nodes, tuple(absent))
 
 
 def _redirected(path_file: str, project: str, visible: Sequence[Source]) -> bytes:

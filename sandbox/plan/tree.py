@@ -8,15 +8,17 @@ folders with the same guest path merge, the later one winning where their names 
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from sandbox.errors import PolicyError
 from sandbox.paths.links import follow
-from sandbox.paths.names import add_parents, join, nearest, rebase, relative
+from sandbox.paths.names import add_parents, join, name_of, nearest, parent_of, rebase, relative
+from sandbox.plan.derived_files import CACHE_FOLDERS
 from sandbox.plan.destinations import RESERVED, check_destination
 from sandbox.plan.disk import ABSENT_NAMES, Disk, Kind
 from sandbox.plan.exclusions import Exclusion, Exclusions
+from sandbox.plan.large_folders import Remainder, SharedNodes, remainder_of
 from sandbox.plan.model import PRIVATE_PATHS, Absence, Bind, Content, Entry, Folder, Link, Node, agent_ids
 
 
@@ -42,6 +44,11 @@ class _Layer(NamedTuple):
     kind: Kind
 
 
+class _Place(NamedTuple):
+    guest_path: str
+    layers: list[_Layer]
+
+
 def named_source(entry: Entry, spelled: str, exclusions: Exclusions) -> Source:
     """Return the source for a rule that spelled its path with links. A link that is absent leads nowhere."""
     links, real = follow(spelled)
@@ -53,7 +60,7 @@ def named_source(entry: Entry, spelled: str, exclusions: Exclusions) -> Source:
 
 def compose(
     sources: Sequence[Source], made: Iterable[Made], disk: Disk, *, will_run: bool
-) -> tuple[list[Node], list[Absence]]:
+) -> tuple[tuple[Node, ...], list[Absence]]:
     """Return the nodes of a root, parents first, and what was left out of it other than answers."""
     composer = _Composer(disk, will_run)
     rivals = Counter(guest for guest, _ in {(source.entry.guest_path, source.entry.host_path) for source in sources})
@@ -78,7 +85,7 @@ class _Composer:
         """The guest folders that the runtime adds to, which therefore cannot be one Bind."""
         for path in PRIVATE_PATHS:
             add_parents(path, self._open)
-        self._nodes: list[Node] = []
+        self._remainders: list[Remainder] = []
         self._absent: list[Absence] = []
 
     def add_source(self, source: Source, *, is_alone: bool) -> None:
@@ -151,27 +158,60 @@ class _Composer:
         if exclusion.kind != "answer":
             self._absent.append(Absence(host_path=layer.host_path, guest_path=guest_path, rule=exclusion.rule))
 
-    def build(self) -> tuple[list[Node], list[Absence]]:
+    def build(self) -> tuple[tuple[Node, ...], list[Absence]]:
         """Walk the guest's tree from the top."""
-        pending: list[tuple[str, list[_Layer]]] = [("/", [])]
+        nodes: list[Node] = []
+        own: list[Node] = []
+        pending: list[_Place | tuple[Bind, ...]] = [_Place("/", [])]
         while pending:
-            guest_path, inherited = pending.pop()
-            layers = self._layers.get(guest_path, inherited)
-            if guest_path in self._made:
-                self._require_leaf(guest_path, self._made[guest_path].rule)
-                self._nodes.append(self._made[guest_path].node)
-            elif layers and layers[-1].kind != "folder":
-                self._require_leaf(guest_path, layers[-1].source.entry.rule)
-                self._nodes.append(self._leaf(guest_path, layers[-1]))
-            elif len(layers) == 1 and self._is_untouched(guest_path, layers[0]):
-                self._require_readable(layers[0])
-                self._nodes.append(Bind(guest_path, layers[0].host_path, is_folder=True))
-            else:
-                if layers:
-                    self._nodes.append(Folder(guest_path))
-                pending += sorted(self._children(guest_path, layers).items(), reverse=True)
+            if not isinstance(place := pending.pop(), _Place):
+                nodes += place
+                continue
+            guest_path, layers = place.guest_path, self._layers.get(place.guest_path, place.layers)
+            if (node := self._whole(guest_path, layers)) is None:
+                pending += reversed(self._inside(guest_path, layers))
+            if node or layers:
+                own.append(node or Folder(guest_path))
+                nodes.append(own[-1])
         taken = self._layers.keys() | self._made.keys()  # by an entry that names `.git`, say
-        return self._nodes, [absence for absence in self._absent if absence.guest_path not in taken]
+        absent = [absence for absence in self._absent if absence.guest_path not in taken]
+        return SharedNodes.of(nodes, own, self._remainders) if self._remainders else tuple(nodes), absent
+
+    def _whole(self, guest_path: str, layers: list[_Layer]) -> Node | None:
+        """Return the one node that shows a path and all below it, if one can."""
+        if guest_path in self._made:
+            self._require_leaf(guest_path, self._made[guest_path].rule)
+            return self._made[guest_path].node
+        if layers and layers[-1].kind != "folder":
+            self._require_leaf(guest_path, layers[-1].source.entry.rule)
+            return self._leaf(guest_path, layers[-1])
+        if len(layers) == 1 and self._is_untouched(guest_path, layers[0]):
+            self._require_readable(layers[0])
+            return Bind(guest_path, layers[0].host_path, is_folder=True)
+        return None
+
+    def _inside(self, guest_folder: str, layers: list[_Layer]) -> list[_Place | tuple[Bind, ...]]:
+        """Return a folder's entries in order: those still to decide, and the runs of shared nodes between them."""
+        if (remainder := self._remainder(guest_folder, layers)) is None:
+            return [_Place(*child) for child in sorted(self._children(guest_folder, layers).items())]
+        self._remainders.append(remainder)
+        names = sorted(remainder.without)
+        children, runs = self._children(guest_folder, layers, names), remainder.folder.runs_between(names)
+        inside: list[_Place | tuple[Bind, ...]] = [next(runs)]
+        for path, run in zip((join(guest_folder, name) for name in names), runs, strict=True):
+            inside += [_Place(path, children[path]), run] if path in children else [run]
+        return inside
+
+    def _remainder(self, guest_folder: str, layers: list[_Layer]) -> Remainder | None:
+        if len(layers) != 1 or guest_folder in self._open:
+            return None
+        source, host_folder, _ = layers[0]
+        if source.entry.kind != "visible" or source.entry.writable:
+            return None
+        excluded = (*source.exclusions.at, *source.exclusions.parents)
+        touched = [name_of(path) for path in excluded if parent_of(path) == host_folder and path != "/"]
+        touched += [*self._placed.get(guest_folder, ()), *CACHE_FOLDERS]  # an answer's cached form may yet be made
+        return remainder_of(guest_folder, host_folder, touched, self._disk)
 
     def _require_leaf(self, guest_path: str, rule: str) -> None:
         if guest_path in self._open:
@@ -207,15 +247,17 @@ class _Composer:
         survey = self._disk.survey(host_path)
         return survey.is_plain and survey.link_targets.isdisjoint(source.exclusions.answers)
 
-    def _children(self, guest_folder: str, layers: list[_Layer]) -> dict[str, list[_Layer]]:
+    def _children(self, guest_folder: str, layers: list[_Layer], only: Collection[str] = ()) -> dict[str, list[_Layer]]:
         prefix = guest_folder.rstrip("/") + "/"
         children: dict[str, list[_Layer]] = {prefix + name: [] for name in self._placed.get(guest_folder, ())}
         for source, host_folder, _ in layers:
             host_prefix = host_folder.rstrip("/") + "/"
-            for name, kind in self._disk.require_listing(host_folder, source.entry.rule).items():
-                guest_path, layer = prefix + name, _Layer(source, host_prefix + name, kind)
-                if guest_path in RESERVED:
+            listing = self._disk.require_listing(host_folder, source.entry.rule)
+            for name in only or listing:
+                guest_path = prefix + name
+                if (kind := listing.get(name)) is None or guest_path in RESERVED:
                     continue
+                layer = _Layer(source, host_prefix + name, kind)
                 if exclusion := self._exclusion_here(name, layer):
                     self._leave_out(layer, guest_path, exclusion)
                 elif kind == "folder" and (under := children.get(guest_path)) and under[-1].kind == "folder":

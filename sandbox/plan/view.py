@@ -1,21 +1,24 @@
 """Questions about a composed root: what is at a guest path, and where a host path would appear."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sandbox.paths.links import follow
-from sandbox.paths.names import add_parents, lineage, nearest, rebase
+from sandbox.paths.names import add_parents, lineage, nearest, rebase, relative
 from sandbox.plan.destinations import RESERVED
 from sandbox.plan.disk import Disk
+from sandbox.plan.large_folders import in_short
 from sandbox.plan.model import Bind, Entry, Folder, Link, Node
 
 
 class View:
     """An index of a plan's entries and nodes."""
 
-    def __init__(self, entries: Iterable[Entry], nodes: Iterable[Node], disk: Disk) -> None:
+    def __init__(self, entries: Iterable[Entry], nodes: Sequence[Node], disk: Disk) -> None:
         self._disk = disk
-        self._nodes = {node.guest_path: node for node in nodes}
+        own, remainders = in_short(nodes)
+        self._nodes = {node.guest_path: node for node in own}
+        self._remainders = {remainder.folder.guest_path: remainder for remainder in remainders}
         self._by_host: dict[str, list[Entry]] = {}
         for entry in entries:
             self._by_host.setdefault(entry.host_path, []).append(entry)
@@ -29,9 +32,14 @@ class View:
             return self._nodes[guest_path]
         if guest_path in self._implied:
             return Folder(guest_path)
-        outer = self._nodes.get(nearest(guest_path, self._nodes) or "")
+        outer = self._nodes.get(above := nearest(guest_path, self._nodes) or "")
+        if remainder := self._remainders.get(above):
+            name = relative(guest_path, above).partition("/")[0]
+            outer = None if name in remainder.without else remainder.folder.shared.get(name)
         if not isinstance(outer, Bind):
             return None
+        if outer.guest_path == guest_path:
+            return outer
         host_path = rebase(guest_path, outer.guest_path, outer.host_path)
         folder = os.path.dirname(host_path)
         if self._disk.real(folder) != folder or (status := self._disk.stat(host_path)) is None:

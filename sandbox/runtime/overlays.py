@@ -1,22 +1,28 @@
-"""Large writable entries as overlays, in place of copies.
+"""Overlays in place of copies: for large writable entries, and for large folders that lose a few names.
 
-The original is the lower layer, and the entry's place in the skeleton is the upper one, with a
-whiteout for each name that the plan leaves out. Without privilege an overlay cannot rename the
-original's folders (EXDEV), so it is used only where a copy would be slow.
+The original is the lowest layer, and its place in the skeleton is the top one. Each name that the plan leaves out has
+a whiteout. Without privilege an overlay cannot rename the original's folders (EXDEV), and it shows what is added to the
+original later. So it is used only where a copy would be slow.
 """
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from sandbox.errors import UnavailableError
 from sandbox.paths.files import walk
-from sandbox.paths.names import is_within, rebase
-from sandbox.plan.model import HOME, Entry, Plan
+from sandbox.paths.names import is_within, nearest, rebase
+from sandbox.plan.disk import lstat
+from sandbox.plan.large_folders import LargeFolder, Remainder, in_short
+from sandbox.plan.model import HOME, Entry, Node, Plan
+from sandbox.runtime.layers import overlay_options
+from sandbox.runtime.mountinfo import host_mounts
 
 MIN_OVERLAID_BYTES = 256 << 20
 _BYTES_PER_NAME = 16 << 10  # copying a file costs about this much more than its size
+_ONE_SPELLING = ("ext4", "xfs", "btrfs", "tmpfs", "overlay")
+"""File systems on which an overlay finds a file by one name only. On others, `A.TXT` may pass the whiteout `a.txt`."""
 
 
 class OverlayRefusedError(UnavailableError):
@@ -73,6 +79,37 @@ def prepare_overlay(entry: Entry, skeleton: str, rebuilt_folders: Iterable[str],
     if set(skeleton + entry.guest_path) & set(",:\\"):
         raise OverlayRefusedError(f"{entry.guest_path} cannot be named in mount options")
     return f"lowerdir={entry.host_path},upperdir={skeleton}{entry.guest_path},workdir={work},userxattr"
+
+
+def overlaid_remainders(plan: Plan) -> tuple[Sequence[Node], Sequence[Remainder]]:
+    """Return the nodes to build, and the remainders that overlays show in place of the rest."""
+    own, remainders = in_short(plan.nodes)
+    # A scorer of the final state adds to the skeleton later, which an overlay's layers do not allow.
+    is_plain = plan.scored_in == "fresh" and not (plan.has_own_users or plan.layers.lower)
+    if is_plain and all(_shows_as_planned(remainder.folder) for remainder in remainders):
+        return own, remainders
+    return plan.nodes, ()
+
+
+def _shows_as_planned(folder: LargeFolder) -> bool:
+    """Tell whether an overlay on a folder would show what the plan saw in it. It shows no mount below the folder."""
+    kinds = {mount.point: mount.filesystem for mount in host_mounts()}
+    return (
+        lstat(folder.host_path) == folder.status
+        and kinds.get(nearest(folder.host_path, kinds) or "") in _ONE_SPELLING
+        and not any(is_within(point, folder.host_path) for point in kinds.keys() - {folder.host_path})
+    )
+
+
+def prepare_remainder(remainder: Remainder, skeleton: str) -> str:
+    """White out the names that a remainder lacks, and return the mount's options.
+
+    The whiteouts have a layer to themselves, so that a folder in the skeleton does not merge with the original's.
+    """
+    os.makedirs(whiteouts := f"{skeleton}-without/{os.urandom(4).hex()}")
+    for name in remainder.without:
+        _white_out(f"{whiteouts}/{name}")
+    return overlay_options([remainder.folder.host_path, whiteouts, skeleton + remainder.folder.guest_path])
 
 
 def _white_out(path: str) -> None:

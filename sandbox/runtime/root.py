@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from posixpath import basename, dirname
 from typing import Literal
@@ -21,7 +21,6 @@ from sandbox.plan.model import (
     WORKSPACE,
     Bind,
     Content,
-    Entry,
     Folder,
     Link,
     Node,
@@ -34,7 +33,7 @@ from sandbox.runtime.accounts import Account, home_of_agent, with_accounts
 from sandbox.runtime.ids import IdMap, spare_range
 from sandbox.runtime.layers import Lower, match_folders, open_folders, overlay_options, write_whiteouts
 from sandbox.runtime.mountinfo import host_mounts
-from sandbox.runtime.overlays import overlaid_entries, prepare_overlay
+from sandbox.runtime.overlays import overlaid_entries, overlaid_remainders, prepare_overlay, prepare_remainder
 
 MAX_COPIED_BYTES = 32 << 10
 """A file up to this size is cheaper to copy than to mount."""
@@ -117,7 +116,7 @@ class Root:
 def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = (), *, overlays: bool = False) -> Root:
     """Write the skeleton, and return it with its mounts."""
     try:
-        builder = _RootBuilder(plan, skeleton, overlaid_entries(plan) if overlays and not plan.lasts_in else [])
+        builder = _RootBuilder(plan, skeleton, overlays=overlays and not plan.lasts_in)
         root = builder.build(extra_nodes)
         return _with_lasting_copies(root, plan.lasts_in) if plan.lasts_in else root
     except OSError as error:
@@ -156,8 +155,8 @@ def _copy_file(source: str, target: str, *, writable: bool) -> None:
 
 
 class _RootBuilder:
-    def __init__(self, plan: Plan, skeleton: str, overlaid: list[Entry]) -> None:
-        self._overlaid = {entry.guest_path: entry for entry in overlaid}
+    def __init__(self, plan: Plan, skeleton: str, *, overlays: bool) -> None:
+        self._overlaid = {entry.guest_path: entry for entry in overlaid_entries(plan)} if overlays else {}
         self._from_lower_layer: set[str] = set()
         self._plan = plan
         self._skeleton = skeleton
@@ -166,7 +165,7 @@ class _RootBuilder:
         self._made: set[str] = set()
         self._mounts: dict[str, Mount] = {}
         self._owner = agent_ids() if os.getuid() == 0 else None
-        self._nodes: Sequence[Node] = plan.nodes
+        self._nodes, self._remainders = overlaid_remainders(plan) if overlays else (plan.nodes, ())
         self._account: Account | None = None
         self._ids: IdMap | None = None
         if plan.has_own_users:
@@ -337,6 +336,11 @@ class _RootBuilder:
             rebuilt = self._made - self._from_lower_layer
             options = prepare_overlay(entry, self._skeleton, rebuilt, self._from_lower_layer)
             self._mounts[guest_path] = Mount(guest_path, "overlay", writable=True, options=options)
+        for remainder in self._remainders:
+            guest_path = remainder.folder.guest_path
+            self._mounts[guest_path] = Mount(
+                guest_path, "overlay", options=prepare_remainder(remainder, self._skeleton)
+            )
 
     def _mount_areas(self) -> None:
         uid, gid = self._ids.agent if self._ids else agent_ids()

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from sandbox.leaks.cache import Digests
 from sandbox.paths.derived_files import originals
 from sandbox.paths.files import open_regular
-from sandbox.paths.names import join, lineage, nearest, rebase
+from sandbox.paths.names import join, lineage, name_of, nearest, parent_of, rebase
 from sandbox.plan.disk import Disk, Stat, lstat
+from sandbox.plan.large_folders import in_short
 from sandbox.plan.model import Bind, Content, Link, Node, Plan
 from sandbox.plan.planner import Planner
 from sandbox.plan.sources import BYTECODE_FOLDER, in_bytecode_folder, settings_digest, visible_nodes
@@ -87,6 +88,11 @@ class Baseline:
             self._watch.catch_up()  # after the walk, so that each time in it has its event
             changed = {path for path, status in statuses.items() if self._differs(path, status)}
             changed |= {path for path in self._watch.written if path in tops or nearest(path, trees)}
+            for remainder in in_short(plan.nodes)[1]:  # an overlay shows what is added to its folder
+                folder = remainder.folder.host_path
+                written = (name_of(path) for path in self._watch.written if parent_of(path) == folder)
+                added = {*now.listing(folder), *written} - remainder.without - remainder.folder.shared.keys()
+                changed |= {join(folder, name) for name in added}
             gone = {path for path in tops if statuses[path] is None}
             return sorted(gone.union(*(self._unless_bytecode(path, now, is_harmless_source) for path in changed)))
 

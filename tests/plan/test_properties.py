@@ -4,6 +4,7 @@ import os
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,12 +13,14 @@ from wcmatch import glob
 from sandbox.errors import PolicyError
 from sandbox.paths.links import follow
 from sandbox.paths.names import is_within, lineage
+from sandbox.plan import large_folders
 from sandbox.plan.destinations import guest_path
 from sandbox.plan.disk import Disk
 from sandbox.plan.globs import expand
 from sandbox.plan.model import HOME, WORKSPACE, Folder
 from sandbox.plan.planner import Planner
 from sandbox.plan.sources import visible_files
+from sandbox.plan.view import View
 from sandbox.policy.models import Policy
 from tests.plan.roots import shown
 
@@ -67,6 +70,23 @@ def test_no_arrangement_shows_an_answer(files, links, visible, data):
         leaves = {node.guest_path for node in plan.nodes if not isinstance(node, Folder)}
         assert len({node.guest_path for node in plan.nodes}) == len(plan.nodes)
         assert not [node for node in plan.nodes if leaves.intersection(list(lineage(node.guest_path))[1:])]
+
+
+@given(FILES, LINKS, st.lists(st.tuples(PATHS | st.just("."), PATHS), min_size=1, max_size=3), PATHS, PATHS)
+def test_sharing_a_folders_nodes_changes_no_plan(files, links, visible, answer, asked):
+    with project(files, links) as root:
+        rules = [{"from": source, "to": to, "optional": True} for source, to in visible]
+        policy = Policy(root=root, visible=rules, answers=[{"path": answer, "optional": True}])
+        try:
+            plain = Planner(policy).plan("1")
+        except PolicyError:
+            return  # two entries clash
+        with patch.object(large_folders, "MIN_SHARED_ENTRIES", -100):
+            shared = Planner(policy).plan("1")
+        assert shared == plain
+        views = [View(plan.entries, plan.nodes, Disk()) for plan in (plain, shared)]
+        for path in (f"{WORKSPACE}/{asked}", *(node.guest_path for node in plain.nodes)):
+            assert views[0].node_at(path) == views[1].node_at(path)
 
 
 @given(FILES, st.lists(PATHS, min_size=1, max_size=4), st.lists(PATHS, max_size=2))

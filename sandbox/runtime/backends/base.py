@@ -28,7 +28,7 @@ class Backend(ABC):
     runs_images = False
     """Whether it can take the system from an image."""
     mounts_overlays = False
-    """Whether a large writable entry can be an overlay, in place of a copy."""
+    """Whether a large entry can be an overlay, in place of a copy."""
     gives_users = False
     """Whether a sandbox can have users of its own, none of them the host's root, and a private layer."""
     sets_cgroups = False
