@@ -23,7 +23,7 @@ from sandbox.leaks.table_evidence import BEYOND_A_GUESS, BEYOND_A_MEASUREMENT, K
 from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
-from sandbox.tables.cells import Cells, Floats, readings
+from sandbox.tables.cells import Cells, Floats, one_hot_readings, readings
 
 _TRIAL_PAIRS = 1024
 """An alignment by anything but the answers' key is first tried on this many."""
@@ -105,6 +105,7 @@ class TableScan:
         columns = [cells for column in batch.columns for cells in readings(*column)]
         if not columns:
             return
+        columns += one_hot_readings(columns[:])
         where = (*trail, f"table {batch.table}") if batch.table else trail
         with np.errstate(all="ignore"):
             for answer, place in self._index.short_values.in_table(columns):

@@ -107,7 +107,9 @@ def _hdf5(file: IO[bytes]) -> Iterator[Batch]:
         stored = [node for node in stored if not h5py.check_ref_dtype(node.dtype)]
         yield from _variables([(node.name.lstrip("/"), node) for node in stored if node.shape])
         notes = [node[()] for node in stored if not node.shape]
-        notes += (node.attrs[key] for node in nodes for key in node.attrs if not key.endswith("_LIST"))
+        attributes = [(key, node.attrs[key]) for node in nodes for key in node.attrs if not key.endswith("_LIST")]
+        yield from _variables([(key, value) for key, value in attributes if np.ndim(value) and len(value) > 2])
+        notes += (value for _, value in attributes)
         yield from_rows("metadata", [[note if isinstance(note, bytes) else str(note).encode()] for note in notes])
 
 

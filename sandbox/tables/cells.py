@@ -4,10 +4,12 @@ A number is itself, a date is its seconds since 1970, and a missing cell is NaN.
 so far above real numbers that no rounding touches it.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +35,9 @@ _RESPELLINGS = (
     (r"^([-+]?\d+),(\d+)$", r"\1.\2"),
     (r"^(?:[^ ]*/)?([^/ ]+)\.(?:jpe?g|png|tiff?|gif|bmp|webp|wav|mp[34]|flac|txt|json|npy|dcm|pdf)$", r"\1"),
 )
+_PREFIX = re.compile(r"[a-z]+[_ .-]")
+"""What all of a column's names may start with, and its keys elsewhere lack: `img_` in `img_7.jpg`."""
+_MOST_CLASSES = 16
 _LIKE_A_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d.*[a-z]{3}.*\d{2}|[a-z]{3}.* \d+,? \d{4}")
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
 _DAYS_IN_WORDS = ("%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
@@ -59,7 +64,7 @@ class Cells:
 
 
 def readings(name: str, array: Any) -> Iterator[Cells]:
-    """Yield a column's cells: twice if its dates may have the day or the month first, and never if it has none."""
+    """Yield a column's cells: twice if its dates or its keys can be read in two ways, and never if it has none."""
     kind = array.type
     if pa.types.is_dictionary(kind):
         places = _places(array.indices.cast(pa.int64()).fill_null(len(array.dictionary)))
@@ -131,10 +136,30 @@ def _text_readings(name: str, array: Any) -> Iterator[Cells]:
     for pattern, plain in _RESPELLINGS:
         if any(re.match(pattern, text) for text in sample):
             texts = pc.replace_substring_regex(texts, pattern, plain)
+    yield described(name, _values(texts)[places])
+    names = [text for text in texts[:32].to_pylist() if text]
+    if len(texts) > _MOST_CLASSES and (prefix := _PREFIX.match(os.path.commonprefix(names))):
+        yield described(name, _values(pc.replace_substring(texts, prefix[0], "", max_replacements=1))[places])
+
+
+def _values(texts: Any) -> Floats:
     is_number = pc.match_substring_regex(texts, _NUMBER)
     values = np.where(_floats(is_number), _floats(pc.if_else(is_number, texts, "0").cast(pa.float64())), _hashes(texts))
     values[_floats(pc.is_in(texts, _MISSING)) > 0] = np.nan
-    yield described(name, values[places])
+    return values
+
+
+def one_hot_readings(columns: list[Cells]) -> Iterator[Cells]:
+    """Yield the class that each run of columns gives, where every row has a 1 in just one of them."""
+    flags = groupby(columns, lambda cells: cells.kind == "whole" and set(cells.values[:32]) <= {0, 1})
+    for run in (list(run) for are_flags, run in flags if are_flags):
+        counts = np.cumsum([np.zeros(len(run[0].values)), *(cells.values for cells in run)], axis=0)
+        starts: dict[bytes, int] = {}
+        for end, count in enumerate(counts):
+            if end - (start := starts.get((count - 1).tobytes(), end)) > 2:  # either of two columns says it alone
+                classes = np.argmax([cells.values for cells in run[start:end]], axis=0)
+                yield Cells(f"{run[start].name} to {run[end - 1].name}", classes.astype(np.float64), "whole")
+            starts[count.tobytes()] = end
 
 
 def _dates(texts: Any, sample: list[str]) -> list[Floats]:

@@ -112,6 +112,8 @@ class _Plain:
                 return self._array(data, dtype, (1,), "C")[0].item()
             case "encode", (str(text), "latin1"), _:
                 return text.encode("latin-1")
+            case "bytearray", (data,), _:
+                return self.of(data)
             case "_restore_array", ((kind, length, nulls, offset, buffers, *_),), _:
                 held = [buffer and pa.py_buffer(self.of(buffer.arguments[0])) for buffer in buffers]
                 array = pa.Array.from_buffers(pa.type_for_alias(kind.arguments[0]), length, held, nulls, offset)

@@ -9,7 +9,7 @@ _SIGNATURES = {
     "NetCDF": re.compile(rb"CDF[\1\2\5]"),
     "NumPy": re.compile(rb"\x93NUMPY"),
     "SQLite": re.compile(rb"SQLite format 3\0"),
-    "pickle": re.compile(rb"\x80[\2-\5]"),
+    "pickle": re.compile(rb"\x80[\2-\5]|(?:\([dl]|c[\w.]+\n\w+\n)p[01]\n|(?:[]}]|c[\w.]+\n\w+\n)q[\0\1]"),
     "zip": re.compile(rb"PK\x03\x04"),
 }
 _UNREAD = {

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import sqlite3
 from contextlib import closing
 
@@ -44,6 +45,11 @@ def hdf5(file):
         data.create_dataset("q", data=TABLE.flow, compression="gzip")
 
 
+def hdf5_attribute(file):
+    with h5py.File(file, "w") as data:
+        data.attrs["y"] = TABLE.flow
+
+
 def sqlite(file):
     with closing(sqlite3.connect(":memory:")) as database:
         TABLE[["flow", "site"]].to_sql("t", database)
@@ -71,6 +77,13 @@ LEAKS = {
     "codes alone, in order, with one wrong": lambda: saved(
         lambda file: np.save(file, np.append(TABLE.state.astype("category").cat.codes[:-1], 9))
     ),
+    "a column for each class": lambda: csv(
+        pd.get_dummies(SHUFFLED.assign(flag=guessed(0.1) == "dry"), columns=["state"])
+    ),
+    "keys as file names": lambda: csv(SHUFFLED.assign(site="img_" + SHUFFLED.site + ".jpg")),
+    "a pickle of protocol 0": lambda: pickle.dumps(dict(SHUFFLED.values), 0),
+    "a frame pickled with protocol 1": lambda: pickle.dumps(SHUFFLED, 1),
+    "an HDF5 attribute": lambda: saved(hdf5_attribute),
     "a small pickled frame": lambda: saved(SHUFFLED.to_pickle),
     "a pickled series": lambda: saved(SHUFFLED.set_index("site").state.astype("category").to_pickle),
     "YAML": lambda: "".join(f"- site: {site}\n  state: {state}\n" for site, state in SHUFFLED.values),
@@ -88,6 +101,9 @@ LEAKS = {
 }
 NO_LEAKS = {
     "the keys": lambda: csv(TABLE[["site"]]),
+    "a column for each class of another variable": lambda: csv(
+        pd.get_dummies(SHUFFLED.assign(state=TABLE.state.values[::-1]), columns=["state"])
+    ),
     "a constant": lambda: csv(TABLE[["site"]].assign(state="dry", flow=0)),
     "a weak guess": lambda: csv(TABLE[["site"]].assign(state=guessed(0.3))),
     "other rows' values": lambda: csv(TABLE[["site"]].assign(state=TABLE.state.sample(frac=1, random_state=1).values)),
