@@ -7,8 +7,8 @@ from sandbox.errors import UsageError
 
 
 def by_fold(path: Path, folds: list[str], all_folds: Collection[str], *, named: bool) -> dict[str, Path]:
-    """Map folds to their files. A single fold gets the whole path, and each of several the entry named by its ID."""
-    if len(folds) == 1:
+    """Map each fold to the entry of a folder that is named by its ID. A single fold may be given a file instead."""
+    if len(folds) == 1 and path.is_file():
         return {folds[0]: path}
     hint = "give one --fold ID, or a folder with a file or a folder for each fold, named ID or ID.EXTENSION"
     if not path.is_dir():

@@ -103,7 +103,9 @@ def _audit_transcripts(
     if study.conditions[1:]:
         raise UsageError(f"which condition is {path.name} from?", f"name one, as in --condition {study.conditions[0]}")
     keys, results = {key.fold: key for key in study.select(fold_ids)}, []
-    for fold, own in by_fold(path, list(keys), [key.fold for key in study.select()], named=bool(fold_ids)).items():
+    known = [key.fold for key in study.select()]
+    paths = dict.fromkeys(keys, path) if len(keys) == 1 else by_fold(path, list(keys), known, named=bool(fold_ids))
+    for fold, own in paths.items():
         planner = study.design(key := keys[fold]).planner.as_written
         ended = FoldResult(fold=fold, condition=key.condition, dir=str(own), status="ok", verdict="unverified")
         given = Places(*(place.replace("{fold}", fold) for place in starts))

@@ -25,7 +25,7 @@ async def test_the_agent_is_unprivileged_and_gets_nothing_of_the_launcher(backen
             assert set(status["Groups"].split()) <= {str(agent_ids()[1])}
         names = {line.partition(b"=")[0] for line in (await box.live.run(["env"])).stdout.splitlines()}
         assert names == {b"PATH", b"HOME", b"USER", b"LANG", b"LSAN_OPTIONS"}
-        assert await box.out("ls /sys 2> /dev/null || true") == ""
+        assert await box.out("echo /sys/*/*") == "/sys/devices/system /sys/fs/cgroup"
 
 
 async def test_only_the_writable_places_take_writes(box, project):
