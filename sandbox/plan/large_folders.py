@@ -86,7 +86,10 @@ def remainder_of(guest_path: str, host_path: str, touched: Iterable[str], disk: 
 def _is_plain(host_path: str, status: Stat, disk: Disk) -> bool:
     if status.kind not in ("file", "folder") or not disk.agent_can_read(host_path, status):
         return False
-    return status.kind == "file" or (disk.survey(host_path) == (True, set()) and not disk.first_unreadable(host_path))
+    if status.kind == "file":
+        return True
+    survey = disk.survey(host_path)
+    return survey.is_plain and not survey.link_targets and not disk.first_unreadable(host_path)
 
 
 _folders: WeakKeyDictionary[Disk, dict[tuple[str, str], LargeFolder]] = WeakKeyDictionary()

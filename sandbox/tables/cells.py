@@ -4,7 +4,6 @@ A number is itself, a date is its seconds since 1970, and a missing cell is NaN.
 so far above real numbers that no rounding touches it.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -137,9 +136,9 @@ def _text_readings(name: str, array: Any) -> Iterator[Cells]:
         if any(re.match(pattern, text) for text in sample):
             texts = pc.replace_substring_regex(texts, pattern, plain)
     yield described(name, _values(texts)[places])
-    names = [text for text in texts[:32].to_pylist() if text]
-    if len(texts) > _MOST_CLASSES and (prefix := _PREFIX.match(os.path.commonprefix(names))):
-        yield described(name, _values(pc.replace_substring(texts, prefix[0], "", max_replacements=1))[places])
+    prefixes = {(found := _PREFIX.match(text)) and found[0] for text in texts[:32].to_pylist() if text}
+    if len(texts) > _MOST_CLASSES and len(prefixes) == 1 and (prefix := prefixes.pop()):
+        yield described(name, _values(pc.replace_substring(texts, prefix, "", max_replacements=1))[places])
 
 
 def _values(texts: Any) -> Floats:

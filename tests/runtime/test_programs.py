@@ -22,6 +22,8 @@ def test_it_prints_what_it_does_outside(program, tmp_path):
     outside = subprocess.run(
         ["sh", "-c", JOBS[program]], cwd=tmp_path / "work", env=env, capture_output=True, input=b""
     )
+    if b"No user exists" in outside.stderr:
+        pytest.skip(f"{program} does not run outside for a user with no account")
     assert (outside.returncode, bool(outside.stdout)) == (0, True), outside.stderr
     with Sandbox(tools=program) as box:
         inside = box.run(JOBS[program], cwd="output")
