@@ -9,6 +9,8 @@ from sandbox.invigilator.tool_results import DISTINCTIVE_CHARS, MAX_ANSWER_BYTES
 _MAX_FILES = 20_000
 _MAX_BYTES = 256 << 20
 _MAX_LINES = 500_000
+_FEW_LINES = 200
+"""Up to this many, a search for each is quicker than one pass in Python."""
 
 
 class AnswerFiles:
@@ -33,5 +35,9 @@ class AnswerFiles:
 
     def quoted_in(self, *texts: str) -> list[str]:
         """Return the host path of each file that has a line which may be in one of these."""
-        pieces = (text[at : at + DISTINCTIVE_CHARS] for text in texts for at in range(len(text)))
-        return sorted({path for ending in self._by_ending.keys() & pieces for path in self._by_ending[ending]})
+        if len(self._by_ending) <= _FEW_LINES:
+            found = {ending for ending in self._by_ending for text in texts if ending in text}
+        else:
+            pieces = (text[at : at + DISTINCTIVE_CHARS] for text in texts for at in range(len(text)))
+            found = self._by_ending.keys() & pieces
+        return sorted({path for ending in found for path in self._by_ending[ending]})
