@@ -76,7 +76,7 @@ def run(*command: object, cwd: Path | None = None) -> str:
 
 def release() -> Path:
     """Return a folder with the first release's `source` and its environment, `env`, installed from the history."""
-    folder = Path(sys.prefix, RELEASE)
+    folder = CHECKOUT / "build" / RELEASE  # not in our environment, where harmonize would see its answers
     if not (folder / "env/bin/sandbox").exists():
         (folder / "source").mkdir(parents=True, exist_ok=True)
         run(program("git"), "archive", "--output", folder / "source.tar", RELEASE, cwd=CHECKOUT)
