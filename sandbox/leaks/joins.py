@@ -46,6 +46,7 @@ class KeyIndex:
         """Return the pairs with equal keys. Past `most` of them, use an even sample of the rows in view."""
         seen = self._sieve.places(keys)
         seen = seen[:: len(seen) // most + 1]
+        seen = seen[np.argsort(keys[seen])]  # searching in order spares the processor's cache
         found = self._keys.searchsorted(keys[seen])
         is_known = self._keys.take(found, mode="clip") == keys[seen] if len(seen) else np.zeros(0, np.bool_)
         seen, found = seen[is_known], found[is_known]

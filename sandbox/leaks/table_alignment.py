@@ -13,6 +13,7 @@ from sandbox.tables.cells import Cells, Floats
 
 _SAMPLE = 128
 _COUNTERPARTS = 8
+_ROWS_FOR_A_VALUE = 32
 _WINDOW_BITS = 26
 _WINDOWED_COLUMNS = 3
 
@@ -30,6 +31,11 @@ class Alignment:
     is_shifted: bool = False
     """Whether it is the best of many offsets."""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is what a copy would have: the answers' own key, or their very order."""
+        return self.is_main or not (self.key or self.is_shifted)
+
 
 def shared_decimals(held: Cells, seen: Cells) -> int | None:
     """Return the decimal places to which two columns can be compared, or None if only equal values agree."""
@@ -41,6 +47,14 @@ def shared_decimals(held: Cells, seen: Cells) -> int | None:
 def slack_of(held: Cells, seen: Cells) -> float:
     """Return how far apart rounding alone can put the values of two columns."""
     return 0 if (decimals := shared_decimals(held, seen)) is None else 0.51 * 10.0**-decimals
+
+
+def leeway_of(held: Cells, seen: Cells) -> tuple[float, float]:
+    """Return the slack, and the same for rounding to significant digits, as a share of the value."""
+    slack = slack_of(held, seen)
+    return slack, 5.1 * 10.0 ** -min(held.digits, seen.digits) * (
+        slack > 0 and seen.kind == "fraction" and seen.digits >= 3
+    )
 
 
 def rounded(values: Floats, decimals: int | None) -> Floats:
@@ -80,7 +94,8 @@ class Aligner:
         if length < 3:
             return
         for at in family.anchors:
-            yield from (self._joined(columns, ((at, place),)) for place in counterparts(at)[:2])
+            places = (place for place in counterparts(at)[:2] if self._tells_rows_apart(at, columns[place]))
+            yield from (self._joined(columns, ((at, place),)) for place in places)
         if first_row < self._length:
             numbers = np.arange(first_row, min(first_row + length, self._length), dtype=np.float64)
             yield Alignment(lambda _: self._by_position.join(keys_of([numbers])))
@@ -103,6 +118,11 @@ class Aligner:
             if share or (len(sample) < len(seen.values) and held.kind == seen.kind):
                 ranked.append((same_name(held, seen), share * (1.25 if place == at else 1), -place))
         return [-place for *_, place in sorted(ranked, reverse=True)[:_COUNTERPARTS]]
+
+    def _tells_rows_apart(self, at: int, seen: Cells) -> bool:
+        """Say whether a column still does so when it is rounded as one in view is."""
+        slack = slack_of(self._family.columns[at], seen)
+        return bool(_ROWS_FOR_A_VALUE * (self._family.spans[at] + 2 * slack) >= 2 * slack * min(self._length, 1 << 12))
 
     def _distinct_values(self, at: int) -> Floats:
         values = self._family.columns[at].values

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import IO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import PROSE_LETTERS, AnswerText
 from sandbox.leaks.joins import keys_of
@@ -174,6 +175,16 @@ class Family:
         others = dict.fromkeys([*self.values, *range(len(self.columns))])
         distinct = (at for at in others if [at] != self.key and self._distinct_share([at]) >= 0.5)
         return list(distinct)[:_MAX_ANCHORS]
+
+    @cached_property
+    def spans(self) -> list[float]:
+        """How far each column's values range."""
+        return [float(np.fmax.reduce(each.values) - np.fmin.reduce(each.values)) for each in self.columns]
+
+    @cached_property
+    def lots(self) -> NDArray[np.float32]:
+        """A number from 0 to 1 for each row, by which to draw samples."""
+        return np.random.default_rng(0).random(len(self.owners), np.float32)
 
     @cached_property
     def counts_rows(self) -> bool:

@@ -17,9 +17,17 @@ from sandbox.leaks.joins import MAX_PAIRS, Pairs, keys_of
 from sandbox.leaks.matches import AnswerMatch, ComparedRow, FewRows
 from sandbox.leaks.reading import Passage, Trail
 from sandbox.leaks.short_values import ShortValues
-from sandbox.leaks.table_alignment import Aligner, Alignment, rounded, same_name, shared_decimals, slack_of
+from sandbox.leaks.table_alignment import Aligner, Alignment, leeway_of, rounded, same_name, shared_decimals
 from sandbox.leaks.table_answers import MAX_CELLS, AnswerTable, Family, families_of, is_named, read_tables
-from sandbox.leaks.table_evidence import BEYOND_A_GUESS, BEYOND_A_MEASUREMENT, KINSHIP_BITS, Agreement, describe
+from sandbox.leaks.table_evidence import (
+    BEYOND_A_GUESS,
+    BEYOND_A_MEASUREMENT,
+    KINSHIP_BITS,
+    PRECISE_VALUES,
+    Agreement,
+    describe,
+)
+from sandbox.leaks.table_trials import Trial
 from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
@@ -189,12 +197,12 @@ class _Comparer:
         # Where rows were paired by a value, its key agreeing shows that value to be no accident.
         by_value = wanted.intersection(joined)
         tried = (wanted | set(family.key) if by_value else wanted).difference(joined)
-        found = [
-            each
-            for at in tried
-            for place in self._likeliest(at, pairs, columns, set(joined.values()))
-            for each in self._judge(alignment, pairs, at, columns, place)
-        ]
+        trial, free = Trial(family, pairs, columns), [at for at in range(len(columns)) if at not in joined.values()]
+        found: list[_Found] = []
+        for at in tried:
+            for place, owners in trial.hopeful(at, free, may_be_recoded=alignment.is_plain and at in family.values):
+                own = np.isin(family.owners[pairs[0]], owners)
+                found += self._judge(alignment, (pairs[0][own], pairs[1][own]), at, columns, place)
         found += [each._replace(at=at) for each in found for at in by_value]
         return [each for each in found if each.at in wanted]
 
@@ -232,19 +240,6 @@ class _Comparer:
             for at, place in alignment.key
         )
 
-    def _likeliest(self, at: int, pairs: Pairs, columns: list[Cells], used: set[int]) -> list[int]:
-        """Return the columns in view that are worth a full comparison with one of the answer's."""
-        held, step = self.family.columns[at], len(pairs[0]) // 256 + 1
-        free = [place for place in range(len(columns)) if place not in used]
-        named = [place for place in free if same_name(held, columns[place])]
-        if len(free) > 8 or named:
-            rows, places = pairs[0][::step], pairs[1][::step]
-            near = np.array([columns[place].values[places] for place in free]) - held.values[rows]
-            slack = np.array([[slack_of(held, columns[place])] for place in free])
-            counts = (np.abs(near) <= slack).sum(axis=1)
-            return list({*named, *(free[each] for each in np.argsort(-counts)[:2] if counts[each] > len(rows) / 10)})
-        return free
-
     def _judge(self, alignment: Alignment, pairs: Pairs, at: int, columns: list[Cells], place: int) -> Iterator[_Found]:
         family, held, seen = self.family, self.family.columns[at], columns[place]
         is_filled = np.isfinite(held.values[pairs[0]]) & np.isfinite(seen.values[pairs[1]])
@@ -253,8 +248,7 @@ class _Comparer:
         bonus = float(KINSHIP_BITS) * (same_name(held, seen) or self._is_kin(alignment, columns))
         bonus -= _OFFSET_BITS * alignment.is_shifted
         by_order = not alignment.key or (alignment.is_main and family.counts_rows)
-        is_plain = alignment.is_main or not (alignment.key or alignment.is_shifted)
-        may_be_recoded = is_plain and at in family.values and "fraction" not in (held.kind, seen.kind)
+        may_be_recoded = alignment.is_plain and at in family.values and "fraction" not in (held.kind, seen.kind)
         right, paired = np.bincount(owners, agrees), np.bincount(owners)
         for owner in np.flatnonzero((right >= np.maximum(paired / 20, 2)) | (may_be_recoded & (paired >= 24))).tolist():
             own = owners == owner
@@ -282,7 +276,7 @@ class _Comparer:
             before = np.roll(values, 1)
             follows = (_counts(keys_of([before, values])) - 1) / _counts(before)
             chances = np.maximum.reduce([chances, follows, (_counts(values - before) - 1) / len(values)])
-        is_precise = column.kind == "fraction" and possible >= 1000
+        is_precise = column.kind == "fraction" and possible >= PRECISE_VALUES
         is_mode = values == values[counts.argmax()] if counts.max() > 1 else np.zeros(len(values), np.bool_)
         return _Chances(chances, is_mode, BEYOND_A_MEASUREMENT if is_precise else BEYOND_A_GUESS)
 
@@ -319,9 +313,7 @@ def _recoded_classes(held: Floats, seen: Floats) -> int:
 
 def _agree(held: Cells, rows: Indices, seen: Cells, places: Indices) -> NDArray[np.bool_]:
     ours, theirs = held.values[rows], seen.values[places]
-    if not (slack := slack_of(held, seen)):
-        return np.asarray(ours == theirs)
-    by_digits = 5.1 * 10.0 ** -min(held.digits, seen.digits) * (seen.kind == "fraction" and seen.digits >= 3)
+    slack, by_digits = leeway_of(held, seen)
     return np.asarray(np.abs(ours - theirs) <= np.maximum(slack, by_digits * np.abs(ours) * (np.abs(ours) < 1e25)))
 
 

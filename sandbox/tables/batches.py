@@ -95,7 +95,7 @@ def from_arrow(table: str, batches: Iterable[Any]) -> Iterator[Batch]:
     """Yield Arrow's record batches in bounded pieces, with each field of a struct as a column."""
     first_row = 0
     for batch in batches:
-        step = max(BATCH_CELLS // max(batch.num_columns, 1), 1)
+        step = batch.num_rows // max(round(batch.num_rows * batch.num_columns / BATCH_CELLS), 1) + 1
         for start in range(0, batch.num_rows, step):
             part = batch.slice(start, step)
             named = zip(part.schema.names, part.columns, strict=True)

@@ -1,0 +1,79 @@
+"""Tries a few paired rows of each answer against all columns in view, to say which deserve a full comparison."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sandbox.leaks.joins import Pairs
+from sandbox.leaks.table_alignment import leeway_of, same_name
+from sandbox.leaks.table_answers import Family
+from sandbox.leaks.table_evidence import BEYOND_A_GUESS, BEYOND_A_MEASUREMENT, PRECISE_VALUES
+from sandbox.leaks.words import Indices
+from sandbox.tables.cells import Cells, Floats
+
+_ROWS, _FEWEST_ROWS_EACH = 1024, 16
+_SAMPLING_ERROR = 0.2
+_MOST_COLUMNS = 8
+_FEWEST_RECODED_ROWS = 8
+
+
+class Trial:
+    """A sample of each table's paired rows, with all the pairs that they are in."""
+
+    def __init__(self, family: Family, pairs: Pairs, columns: list[Cells]) -> None:
+        self._family, self._columns = family, columns
+        rows, places = pairs
+        self._is_sampled = np.zeros(len(family.tables), np.bool_)
+        if len(rows) > 2 * _ROWS:
+            is_paired = np.zeros(len(family.owners), np.bool_)
+            is_paired[rows] = True
+            counts = np.diff(np.flatnonzero(is_paired).searchsorted(family.starts))
+            shares = max(_ROWS // np.count_nonzero(counts), _FEWEST_ROWS_EACH) / np.maximum(counts, 1)
+            chosen = np.flatnonzero(family.lots[rows] < shares[family.owners[rows]])
+            rows, places, self._is_sampled = rows[chosen], places[chosen], shares < 1
+        order = np.argsort(rows)
+        self._rows, places = rows[order], places[order]
+        self._seen = np.array([cells.values[places] for cells in columns])
+        self._row_starts = _starts(self._rows)
+        owners = family.owners[self._rows[self._row_starts]]
+        self._owner_starts = _starts(owners)
+        self._owners = owners[self._owner_starts]
+
+    def hopeful(self, at: int, free: list[int], *, may_be_recoded: bool) -> list[tuple[int, Indices]]:
+        """Return the `free` columns in view that may be the answers' column, each with the tables that it may be of."""
+        if not free or not len(self._rows):
+            return []
+        held, seen = self._family.columns[at], self._seen[free]
+        ours = held.values[self._rows]
+        slack, by_digits = np.array([leeway_of(held, self._columns[place]) for place in free]).T[:, :, None]
+        apart = np.abs(seen - ours)
+        right = self._by_owner(apart <= np.maximum(slack, by_digits * np.abs(ours)))
+        filled = self._by_owner(np.isfinite(apart))
+        is_precise = (held.kind == "fraction") & (self._family.spans[at] >= PRECISE_VALUES * slack)
+        least = np.where(is_precise, BEYOND_A_MEASUREMENT, BEYOND_A_GUESS) - _SAMPLING_ERROR
+        is_hopeful = (right >= least * filled) & ((right >= 2) | self._is_sampled[self._owners])
+
+        named = [each for each, place in enumerate(free) if same_name(held, self._columns[place])]
+        if may_be_recoded and held.kind != "fraction" and len(ours) >= _FEWEST_RECODED_ROWS:
+            for each in named or range(len(free) * (len(free) <= _MOST_COLUMNS)):
+                is_hopeful[each] |= self._follows(ours, seen[each])
+        best = np.argsort(-(is_hopeful * (1 + right / (filled + 1))).max(axis=1))[:_MOST_COLUMNS].tolist()
+        return [(free[each], self._owners[is_hopeful[each]]) for each in {*named, *best} if is_hopeful[each].any()]
+
+    def _by_owner(self, marks: NDArray[np.bool_]) -> Indices:
+        """Count, for each column and table, the rows that have a mark in any of their pairs."""
+        if len(self._row_starts) < len(self._rows):
+            marks = np.logical_or.reduceat(marks, self._row_starts, axis=1)
+        return np.add.reduceat(marks, self._owner_starts, axis=1, dtype=np.intp)
+
+    def _follows(self, ours: Floats, theirs: Floats) -> NDArray[np.bool_]:
+        """Say, for each table, whether its equal values nearly always have equal ones in view."""
+        owners = self._owners.searchsorted(self._family.owners[self._rows])
+        order = np.lexsort((ours, owners))
+        is_alike = (np.diff(ours[order]) == 0) & (np.diff(owners) == 0)
+        breaks = np.bincount(owners[1:], is_alike & (np.abs(np.diff(theirs[order])) > 0), len(self._owners))
+        return np.asarray(breaks < _SAMPLING_ERROR * np.bincount(owners[1:], is_alike, len(self._owners)))
+
+
+def _starts(values: Indices) -> Indices:
+    """Return where each run of equal values starts."""
+    return np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
