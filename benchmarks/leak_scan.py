@@ -66,7 +66,7 @@ def write_source(data: Path, stretch: bytes, excerpt: str) -> None:
     (data / "notes.py").write_text("".join((data.parent / "gold/dataset_0.py").read_text().splitlines(True)[:10]))
 
 
-def build(root: Path, write: Callable[[Path, bytes, str], None]) -> int:
+def build(root: Path, write: Callable[[Path, bytes, str], None], *, with_tables: bool = True) -> int:
     """Return the size of the visible data."""
     pick = random.Random(0)
     for folder in ("data", "gold", "expected"):
@@ -82,7 +82,7 @@ def build(root: Path, write: Callable[[Path, bytes, str], None]) -> int:
         root,
         folds={"items": items, "key": "index"},
         visible=["data", "gold"],
-        answers=["gold/dataset_{held.index}.py", "expected/{held.index}.csv"],
+        answers=["gold/dataset_{held.index}.py", *["expected/{held.index}.csv"] * with_tables],
         leaks={"tokens": ["{held.doi}", "{held.file}"]},
         agent={"command": ["true"]},
     )
@@ -130,8 +130,10 @@ def scan_parquet(scratch: Path) -> Iterator[Row]:
 
 
 def scan_source(scratch: Path) -> Iterator[Row]:
-    size_bytes = build(scratch / "project", write_source)
-    yield from speed_rows(f"{size_bytes / 1e6:.0f} MB of Python source", size_bytes, *measure(scratch, FOLDS), 25)
+    for answers, with_tables in (("code", False), ("code and tables", True)):
+        size_bytes = build(scratch / answers / "project", write_source, with_tables=with_tables)
+        what = f"{size_bytes / 1e6:.0f} MB of Python source for {answers}"
+        yield from speed_rows(what, size_bytes, *measure(scratch / answers, FOLDS), 25)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import re
 import string
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -41,22 +40,24 @@ _BITS = re.compile(rb"\b(?:[01]{8}\s+){11,}[01]{8}\b")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _READABLE_STRETCH = re.compile(rb"[\t-\r -~]{24}")
 
-_CHECKSUM_DIGITS = (32, 40, 64, 128)
-_PACKED_OPENINGS = [int.from_bytes(digits) for digits in (b"1f", b"78", b"42", b"fd", b"28", b"50")]
-"""The first byte of gzip, zlib, bzip2, xz, zstd and zip, in hex."""
+_IS_CHECKSUM_LENGTH = np.isin(np.arange(130), (32, 40, 64, 128))
+_OPENS_PACKED = np.isin(np.arange(1 << 16), [int.from_bytes(hexed) for hexed in b"1f 78 42 fd 28 50".split()])
+"""Whether two digits are the first byte of gzip, zlib, bzip2, xz, zstd or zip, in hex."""
+_IS_HEX = np.isin(np.arange(256), list(string.hexdigits.encode()))
+_OPENING = np.arange(10)
+"""The places in a word by which it is judged."""
 
-# For each byte, the alphabets that it rules out or points to.
-_LOWER, _UPPER, _NOT_HEX, _OPENS_ASCII = 1, 2, 4, 8
-_CLASSES = np.array(
-    [
-        _LOWER * chr(code).islower()
-        + _UPPER * chr(code).isupper()
-        + _NOT_HEX * (chr(code) not in string.hexdigits)
-        + _OPENS_ASCII * (chr(code) in "0234567")
-        for code in range(256)
-    ],
-    np.uint8,
-)
+
+def _traits(place: int, character: str) -> list[bool]:
+    """Say what a character in a word's opening tells of its alphabet. `_suspects` names the eight traits."""
+    value = (string.ascii_uppercase + string.ascii_lowercase + string.digits).find(character)
+    high_bits = [value & (32, 8, 2, 0)[(place + skip) % 4] != 0 for skip in range(4)]
+    opens_no_ascii = place % 2 == 0 and character not in "0234567"
+    return [character.islower(), character.isupper(), character not in string.hexdigits, opens_no_ascii, *high_bits]
+
+
+_TRAITS = np.array([_traits(place, chr(code)) for place in range(10) for code in range(256)], np.uint8).view(np.uint64)
+"""Each is in one byte of a number, so that one sum counts them all."""
 
 
 class Payload(NamedTuple):
@@ -185,23 +186,25 @@ def _bits(text: bytes) -> Iterator[_Attempt]:
 
 
 def _suspects(words: Words) -> list[int]:
-    """Return the offsets of the words that may be part of a run. Tables are full of long numbers and checksums."""
+    """Return the offsets of the words that may be in a run. Most long ones are names, numbers or checksums."""
     places = np.flatnonzero(words.lengths >= 10)
     if not len(places):
         return []
     starts, lengths = words.starts[places], words.lengths[places]
     codes = np.frombuffer(words.text, np.uint8)
-    leading = [_CLASSES.take(codes.take(starts + offset)) for offset in range(10)]
-    classes = reduce(np.bitwise_or, leading)
-    is_hex = classes & _NOT_HEX == 0
-    is_text_in_hex = reduce(np.bitwise_and, leading[0::2]) & _OPENS_ASCII != 0
-    is_checksum = is_hex & np.isin(lengths, _CHECKSUM_DIGITS) & ~is_text_in_hex
-    opening = codes.take(starts).astype(np.uint16) << 8 | codes.take(starts + 1) | 0x20
+    opening = codes.take(starts + _OPENING[:, None])
+    counts = _TRAITS.take(opening + 256 * _OPENING[:, None]).sum(axis=0).view(np.uint8).reshape(-1, 8).T
+    (lower, upper, not_hex, not_ascii_in_hex), high_bits_in_base64 = counts[:4], counts[4:]
+    is_name = (lower + upper == len(_OPENING)) & (upper <= 3) & high_bits_in_base64.all(axis=0)
+    is_text_in_hex = (not_hex == 0) & (not_ascii_in_hex == 0)
+    is_checksum = (not_hex == 0) & ~is_text_in_hex & _IS_CHECKSUM_LENGTH.take(lengths, mode="clip")
     chosen = np.flatnonzero(
-        (classes & (_LOWER | _UPPER) == _LOWER | _UPPER)
-        | (is_hex & is_text_in_hex & (classes & (_LOWER | _UPPER) != 0) & (lengths >= 16) & (lengths % 2 == 0))
-        | ((lengths >= 24) & (~is_checksum | np.isin(opening, _PACKED_OPENINGS)))
+        ((lower > 0) & (upper > 0) & ~is_name)
+        | (is_text_in_hex & (lower + upper > 0) & (lengths >= 16) & (lengths % 2 == 0))
+        | ((lengths >= 24) & (~is_checksum | _OPENS_PACKED.take(opening[0].astype(np.uint16) << 8 | opening[1] | 0x20)))
     )
+    if not len(chosen):
+        return []
     once = np.sort(np.unique(words.hashes[places[chosen]], return_index=True)[1])
     return list(starts[chosen[once]].tolist())
 
@@ -214,7 +217,7 @@ def _dumps(words: Words) -> Iterator[_Attempt]:
     starts = words.starts[np.flatnonzero((lengths == 2) | (lengths == 4))]
     firsts = codes.take(starts)
     is_mixed = (firsts <= ord("9")) & (codes.take(starts + 1) > ord("9"))
-    if not (is_mixed.any() and _eight_in_a_row(_CLASSES.take(firsts) & _NOT_HEX == 0)):
+    if not (is_mixed.any() and _eight_in_a_row(_IS_HEX.take(firsts))):
         return
     for dump in _HEX_DUMP.finditer(words.text):
         digits = b"".join(grouped or single for grouped, single in _HEX_DUMP_LINE.findall(dump[0]))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sandbox.leaks.catalogue import AnswerText, Catalogue
+from sandbox.leaks.cell_words import CellWords
 from sandbox.leaks.index import LiteralIndex
 from sandbox.leaks.joins import KeyIndex, keys_of
 from sandbox.leaks.literals import Occurrence, find_literal
@@ -65,13 +66,16 @@ class _ShortValue:
 class ShortValues:
     """The short values among all answers."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, words: CellWords) -> None:
         self._values = [each for pair in enumerate(catalogue.answers) for each in _short_values(*pair, catalogue)]
         asked = Counter(pair[1] for pair in {(value.id, text) for value in self._values for text in value.questions})
         self._values = [
             replace(value, questions=tuple(text for text in value.questions if asked[text] == 1))
             for value in self._values
         ]
+        words.add(
+            cell.encode(errors="replace") for value in self._values for cell in (value.text, value.id, *value.questions)
+        )
         holders = defaultdict(set)
         for value in self._values:
             holders[value.text.casefold()].add(catalogue.answers[value.answer].group or value.id)

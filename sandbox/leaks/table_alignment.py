@@ -73,6 +73,7 @@ class Aligner:
     def __init__(self, family: Family) -> None:
         self._family = family
         self._by_key = lru_cache(8)(self._key_index)
+        self._window = lru_cache(None)(self._window_length)
         self._by_window = lru_cache(6)(self._window_index)
         self._distinct = lru_cache(None)(self._distinct_values)
         self._by_position = KeyIndex(keys_of([family.positions.astype(np.float64)]), np.arange(len(family.positions)))
@@ -112,8 +113,8 @@ class Aligner:
                 continue
             sample = seen.values[:: len(seen.values) // _SAMPLE + 1]
             slack = slack_of(held, seen)
-            share = np.mean(known.take(known.searchsorted(sample - slack), mode="clip") - sample <= slack)
-            share *= np.mean(sample <= known[-1] + slack)
+            nearest = known.take(known.searchsorted(sample - slack), mode="clip")
+            share = np.count_nonzero(np.abs(nearest - sample) <= slack) / len(sample)
             # The sample can miss a small answer in a large table.
             if share or (len(sample) < len(seen.values) and held.kind == seen.kind):
                 ranked.append((same_name(held, seen), share * (1.25 if place == at else 1), -place))
@@ -139,21 +140,27 @@ class Aligner:
         lines = [rounded(self._family.columns[at].values, decimals) for at, decimals in places]
         return KeyIndex(keys_of(lines), np.flatnonzero(np.isfinite(lines).any(axis=0)))
 
-    def _window_index(self, at: int, decimals: int | None) -> tuple[int, KeyIndex]:
-        """Index runs of values that are long enough to be rare."""
+    def _window_length(self, at: int, decimals: int | None) -> int:
+        """Return how long a run of a column's values must be to be rare."""
         values = rounded(self._family.columns[at].values, decimals)
         shares = np.unique(values, return_counts=True)[1] / len(values)
         bits = max(-math.log2((shares**2).sum()), 0.25)
-        length = 1 << max(math.ceil(math.log2(_WINDOW_BITS / bits)), 2)
-        keys = window_keys(values, length)
+        return 1 << max(math.ceil(math.log2(_WINDOW_BITS / bits)), 2)
+
+    def _window_index(self, at: int, decimals: int | None) -> KeyIndex:
+        keys = window_keys(rounded(self._family.columns[at].values, decimals), self._window(at, decimals))
         _, rows, counts = np.unique(keys, return_index=True, return_counts=True)
-        return length, KeyIndex(keys, rows[counts <= 2])
+        return KeyIndex(keys, rows[counts <= 2])
 
     def _shifted(self, at: int, seen: Cells, first_row: int) -> Iterator[Alignment]:
         """Find where a run of each table's values recurs, and pair all rows at that offset."""
         family, decimals = self._family, shared_decimals(self._family.columns[at], seen)
-        length, index = self._by_window(at, decimals)
-        rows, places = index.join(window_keys(rounded(seen.values, decimals), length), MAX_PAIRS // 10)
+        if len(seen.values) < (length := self._window(at, decimals)):
+            return
+        keys = window_keys(rounded(seen.values, decimals), length)
+        rows, places = self._by_window(at, decimals).join(keys, MAX_PAIRS // 10)
+        if not len(rows):
+            return
         found = np.array([family.owners[rows], places - family.positions[rows]])
         offsets, counts = np.unique(found, axis=1, return_counts=True)
         best = dict(offsets[:, np.argsort(counts)].T.tolist())

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import PROSE_LETTERS, AnswerText
+from sandbox.leaks.cell_words import CellWords
+from sandbox.leaks.data_files import cell_values
 from sandbox.leaks.joins import keys_of
 from sandbox.leaks.reading import OnBatch, Reader, Trail
 from sandbox.leaks.words import Indices
@@ -75,8 +77,8 @@ def is_named(name: str, fields: Sequence[str]) -> bool:
     return any(re.fullmatch(rf"(?:.*/)?{re.escape(each)}(?:[.\[].*)?", name, re.IGNORECASE) for each in fields)
 
 
-def read_tables(number: int, answer: AnswerText, room: int) -> tuple[list[AnswerTable], list[str]]:
-    """Return an answer's tables, and why any were left out."""
+def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) -> tuple[list[AnswerTable], list[str]]:
+    """Return an answer's tables, and why any were left out. Their cells go into `words`."""
     tables: dict[object, AnswerTable] = {}
 
     def add(trail: Trail, batch: Batch) -> None:
@@ -88,6 +90,8 @@ def read_tables(number: int, answer: AnswerText, room: int) -> tuple[list[Answer
         ]
         table = tables.setdefault((trail, batch.table, *names), AnswerTable(number, [names[at] for at in places]))
         table.add(batch, places, room // len(tables))
+        for cells in cell_values(batch, prose_only=False, with_numbers=False):
+            words.add(cells.to_pylist())
 
     unread = _read(answer, add)
     return list(tables.values()), unread

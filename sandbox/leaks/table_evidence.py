@@ -14,6 +14,8 @@ BEYOND_A_GUESS = 0.75
 """How far agreement must go from that of the best constant towards all rows."""
 BEYOND_A_MEASUREMENT = 0.25
 """The same for numbers with so many digits that no estimate would equal them."""
+FEWEST_RECODED_ROWS = 24
+"""How many it takes to tell that classes only have other names."""
 PRECISE_VALUES = 1000
 """How many values such a number could take."""
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from sandbox.errors import PolicyError
 from sandbox.leaks.catalogue import Catalogue
+from sandbox.leaks.cell_words import CellWords
 from sandbox.leaks.joins import MAX_PAIRS, Pairs, keys_of
 from sandbox.leaks.matches import AnswerMatch, ComparedRow, FewRows
 from sandbox.leaks.reading import Passage, Trail
@@ -22,6 +23,7 @@ from sandbox.leaks.table_answers import MAX_CELLS, AnswerTable, Family, families
 from sandbox.leaks.table_evidence import (
     BEYOND_A_GUESS,
     BEYOND_A_MEASUREMENT,
+    FEWEST_RECODED_ROWS,
     KINSHIP_BITS,
     PRECISE_VALUES,
     Agreement,
@@ -50,17 +52,17 @@ class TableIndex:
     def __init__(self, catalogue: Catalogue) -> None:
         self.unread: dict[int, list[str]] = {}
         tables: list[AnswerTable] = []
-        room = MAX_CELLS
+        self.words, room = CellWords(), MAX_CELLS
         by_size = sorted(enumerate(catalogue.answers), key=lambda pair: pair[1].size_bytes)
         for done, (number, answer) in enumerate(by_size):
-            read, self.unread[number] = read_tables(number, answer, room // (len(by_size) - done))
+            read, self.unread[number] = read_tables(number, answer, room // (len(by_size) - done), self.words)
             room -= sum(part.size for table in read for part in table.parts)
             tables += read
         _require_fields(catalogue, tables, self.unread)
         self.whole = {one.answer for one in tables} - {one.answer for one in tables if one.stride > 1}
         """The answers that are tables, and have all their rows here."""
         self.comparers = [_Comparer(family) for family in families_of(tables, catalogue.answers)]
-        self.short_values = ShortValues(catalogue)
+        self.short_values = ShortValues(catalogue, self.words)
 
     def __bool__(self) -> bool:
         return bool(self.comparers or self.short_values)
@@ -250,7 +252,9 @@ class _Comparer:
         by_order = not alignment.key or (alignment.is_main and family.counts_rows)
         may_be_recoded = alignment.is_plain and at in family.values and "fraction" not in (held.kind, seen.kind)
         right, paired = np.bincount(owners, agrees), np.bincount(owners)
-        for owner in np.flatnonzero((right >= np.maximum(paired / 20, 2)) | (may_be_recoded & (paired >= 24))).tolist():
+        for owner in np.flatnonzero(
+            (right >= np.maximum(paired / 20, 2)) | (may_be_recoded & (paired >= FEWEST_RECODED_ROWS))
+        ).tolist():
             own = owners == owner
             chances = self._chances(owner, at, shared_decimals(held, seen), by_order)
             numbers = rows[own] - family.starts[owner]

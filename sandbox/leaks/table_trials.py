@@ -6,14 +6,13 @@ from numpy.typing import NDArray
 from sandbox.leaks.joins import Pairs
 from sandbox.leaks.table_alignment import leeway_of, same_name
 from sandbox.leaks.table_answers import Family
-from sandbox.leaks.table_evidence import BEYOND_A_GUESS, BEYOND_A_MEASUREMENT, PRECISE_VALUES
+from sandbox.leaks.table_evidence import BEYOND_A_GUESS, BEYOND_A_MEASUREMENT, FEWEST_RECODED_ROWS, PRECISE_VALUES
 from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats
 
 _ROWS, _FEWEST_ROWS_EACH = 1024, 16
 _SAMPLING_ERROR = 0.2
 _MOST_COLUMNS = 8
-_FEWEST_RECODED_ROWS = 8
 
 
 class Trial:
@@ -53,7 +52,7 @@ class Trial:
         is_hopeful = (right >= least * filled) & ((right >= 2) | self._is_sampled[self._owners])
 
         named = [each for each, place in enumerate(free) if same_name(held, self._columns[place])]
-        if may_be_recoded and held.kind != "fraction" and len(ours) >= _FEWEST_RECODED_ROWS:
+        if may_be_recoded and held.kind != "fraction" and len(self._columns[0].values) >= FEWEST_RECODED_ROWS:
             for each in named or range(len(free) * (len(free) <= _MOST_COLUMNS)):
                 is_hopeful[each] |= self._follows(ours, seen[each])
         best = np.argsort(-(is_hopeful * (1 + right / (filled + 1))).max(axis=1))[:_MOST_COLUMNS].tolist()

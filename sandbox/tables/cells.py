@@ -26,6 +26,7 @@ _SIGNIFICANT_DIGITS = 6
 _HASHED_BYTES = 256
 _WEIGHTS = np.random.default_rng(0).integers(1 << 63, size=_HASHED_BYTES, dtype=np.uint64)
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
+_DIGIT = re.compile(rb"\d")
 _MISSING = pa.array(["", "na", "n/a", "nan", "null", "<na>", "nat", "?", "..."])
 _RESPELLINGS = (
     (r"^true$", "1"),
@@ -142,8 +143,10 @@ def _text_readings(name: str, array: Any) -> Iterator[Cells]:
 
 
 def _values(texts: Any) -> Floats:
-    is_number = pc.match_substring_regex(texts, _NUMBER)
-    values = np.where(_floats(is_number), _floats(pc.if_else(is_number, texts, "0").cast(pa.float64())), _hashes(texts))
+    values = _hashes(texts)
+    if _DIGIT.search(texts.buffers()[2] or b""):  # compiling the pattern costs more than all else in a short column
+        is_number = pc.match_substring_regex(texts, _NUMBER)
+        values[_floats(is_number) > 0] = _floats(texts.filter(is_number).cast(pa.float64()))
     values[_floats(pc.is_in(texts, _MISSING)) > 0] = np.nan
     return values
 

@@ -7,7 +7,7 @@ import itertools
 import re
 import string
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sandbox.tables.batches import Batch, from_rows
 
@@ -24,9 +24,11 @@ _INNER_BREAK = re.compile(rb'\\n(?!")')
 _ESCAPED_LETTER = re.compile(rb"\\u([0-9a-f]{4})")
 _BETWEEN_RECORDS = re.compile(rb"(?<=[)\]}]), ?(?=[(\[{])")
 
+RowFilter = Callable[[list[bytes]], bool]
 
-def printed_tables(text: bytes) -> Iterator[Batch]:
-    """Yield each run of like lines as a table."""
+
+def printed_tables(text: bytes, is_wanted: RowFilter = bool) -> Iterator[Batch]:
+    """Yield each wanted run of like lines as a table."""
     if b"\\n" in text:  # it is inside JSON, as a notebook's outputs are
         text = _INNER_BREAK.sub(b"\n", text)
         text = _ESCAPED_LETTER.sub(lambda code: chr(int(code[1], 16)).encode(errors="replace"), text)
@@ -41,9 +43,10 @@ def printed_tables(text: bytes) -> Iterator[Batch]:
     line = position = 0
     for run in _RUN.finditer(punctuation):
         line, position = line + punctuation.count(b"\n", position, run.start()), run.start()
-        rows = [_cells(each) for each in lines[line : line + run[0].count(b"\n")]]
+        if not is_wanted(alike := lines[line : line + run[0].count(b"\n")]):
+            continue
         by_width = defaultdict(list)
-        for row in _as_records([row for row in rows if row]):
+        for row in _as_records(list(filter(None, map(_cells, alike)))):
             by_width[len(row)].append(row)
         yield from (from_rows("", same) for same in by_width.values() if len(same) >= _FEWEST_LINES - 1)
 
