@@ -10,8 +10,11 @@ import pyarrow.compute as pc
 
 from sandbox.leaks.catalogue import PROSE_LETTERS
 from sandbox.tables.batches import Batch, from_rows
+from sandbox.tables.printed import untagged_cells
 
 _NAME_PARTS = re.compile(r"(?=([^._-]*)[._-]?(.*))(.*?)[._-]?([^._-]*)", re.DOTALL)
+_CELLS_OF_A_FILE = 32
+"""Of an annotation in XML. Other small files may be the task's own input, which can hold its answer among others."""
 
 
 def cell_values(batch: Batch, *, prose_only: bool, with_numbers: bool) -> Iterator[Any]:
@@ -59,5 +62,6 @@ def listing_table(files: Sequence[tuple[str, str]]) -> Batch:
         *_, outer, folder, name = ["", "", *path.split("/")]
         stem = name.rpartition(".")[0] or name
         parts = _NAME_PARTS.fullmatch(stem)
-        rows.append((stem, folder, content.strip(), outer, *(parts.groups() if parts else ()), name))
+        cells = untagged_cells(content.encode())[:_CELLS_OF_A_FILE] if content.startswith("<") else ()
+        rows.append((stem, folder, content.strip(), outer, *(parts.groups() if parts else ()), name, *cells))
     return from_rows("", rows)

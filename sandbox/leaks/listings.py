@@ -6,7 +6,7 @@ from sandbox.paths.files import open_regular
 
 LISTED_FILES = 20_000
 """Compared at a time."""
-_TINY_BYTES = 100
+_TINY_BYTES = 1024
 
 
 def tiny_file_text(host_path: str, size_bytes: int) -> str:
@@ -18,5 +18,5 @@ def tiny_file_text(host_path: str, size_bytes: int) -> str:
 
 
 def tiny_text(start: bytes) -> str:
-    """Return a content that is small enough to be one label, or else nothing."""
-    return start.decode("utf-8-sig", errors="replace") if len(start) <= _TINY_BYTES else ""
+    """Return a content that is small enough to be one item's label or annotation, or else nothing."""
+    return start.decode("utf-8-sig", errors="replace") if len(start) <= _TINY_BYTES and b"\0" not in start else ""

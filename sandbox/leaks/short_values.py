@@ -35,6 +35,7 @@ _SHARED_COLUMN_BITS = 20
 _REACH = 160
 _MAX_OCCURRENCES = 200
 _CUE = re.compile(r"\b(?:answer|ans|label|solution|expected|gold|result|correct|a(?=:))(?:\W+(?:is|was))?\W*$", re.I)
+_REPLY = re.compile(r"\b(?:assistant|response|reply|completion)\b", re.I)
 _NUMBER_AND_GAP = re.compile(r"([^\d\n]*)(\d+)([^\d]{1,80})$")
 _ITEM_WORD = re.compile(r"(?:\b(?:task|question|problem|item|case|fold|index|id|no|q)|#)[\W_]*$", re.I)
 
@@ -158,7 +159,7 @@ class ShortValues:
 def _follows_name(value: _ShortValue, after: str) -> bool:
     for found in (found for spelling in value.spellings for found in _occurrences(spelling, after)):
         gap = after[: found.start]
-        is_near = not value.is_offered and gap.strip().count("\n") < 2
+        is_near = not value.is_offered and (gap.strip().count("\n") < 2 or _REPLY.search(gap))
         is_next = (
             len(gap) <= 6 and not re.search(r"[\w\n,]", gap) and not after[found.end :].partition("\n")[0].strip(" .")
         )

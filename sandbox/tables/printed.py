@@ -45,10 +45,15 @@ def printed_tables(text: bytes, is_wanted: RowFilter = bool) -> Iterator[Batch]:
         line, position = line + punctuation.count(b"\n", position, run.start()), run.start()
         if not is_wanted(alike := lines[line : line + run[0].count(b"\n")]):
             continue
-        by_width = defaultdict(list)
+        heading, by_width = _cells(lines[line - 1])[-1:] if line else [], defaultdict(list)
         for row in _as_records(list(filter(None, map(_cells, alike)))):
-            by_width[len(row)].append(row)
+            by_width[len(row)].append(row if len(row) > 1 else row + heading)  # a list may stand under its label
         yield from (from_rows("", same) for same in by_width.values() if len(same) >= _FEWEST_LINES - 1)
+
+
+def untagged_cells(text: bytes) -> list[str]:
+    """Return the cells of one record in XML."""
+    return _cells(_TAG.sub(b" ", text))
 
 
 def _cells(line: bytes) -> list[str]:

@@ -6,13 +6,15 @@ import gzip
 import io
 import lzma
 import pickle
+import re
 import sqlite3
+import string
 import zlib
 from contextlib import closing
 
 import pytest
 import zstandard
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from sandbox.leaks import reading
@@ -36,6 +38,13 @@ SAMPLES = [
 def read(data):
     reader = Reader(any_script=True)
     return b"\n".join(passage.data for passage in reader.passages(io.BytesIO(data))), reader.unread + reader.broken
+
+
+@given(st.text(string.ascii_lowercase + " ", min_size=12, max_size=30).map(str.encode))
+def test_short_text_in_base64_is_never_taken_for_a_name(text):
+    coded = base64.b64encode(text)
+    assume(re.match(rb"(?=.{0,9}[a-z])(?=.{0,9}[A-Z])[^\W_]{10}", coded))
+    assert text in read(b"note = " + coded)[0]
 
 
 @pytest.mark.parametrize("compress", COMPRESSORS)

@@ -87,6 +87,9 @@ LEAKS = {
     "a small pickled frame": lambda: saved(SHUFFLED.to_pickle),
     "a pickled series": lambda: saved(SHUFFLED.set_index("site").state.astype("category").to_pickle),
     "YAML": lambda: "".join(f"- site: {site}\n  state: {state}\n" for site, state in SHUFFLED.values),
+    "a list under each label": lambda: "".join(
+        f"{state}:\n" + "".join(f"  - {site}\n" for site in sites) for state, sites in SHUFFLED.groupby("state").site
+    ),
     "transposed": lambda: SHUFFLED.set_index("site").T.to_csv(),
     "XML": lambda: SHUFFLED.to_xml(index=False, parser="etree"),
     "an SQL dump": lambda: "".join(f"INSERT INTO t VALUES{tuple(row)};\n" for row in SHUFFLED.values),
@@ -101,6 +104,7 @@ LEAKS = {
 }
 NO_LEAKS = {
     "the keys": lambda: csv(TABLE[["site"]]),
+    "all keys under one label": lambda: "wet:\n" + "".join(f"  - {site}\n" for site in TABLE.site),
     "a column for each class of another variable": lambda: csv(
         pd.get_dummies(SHUFFLED.assign(state=TABLE.state.values[::-1]), columns=["state"])
     ),
@@ -129,10 +133,32 @@ def test_labels_leak_as_folder_names_and_over_many_files(tmp_path):
     for name, files in {
         "folders": {f"docs/images/{label}/{site}.jpg": b"\xff\xd8" for site, label in rows},
         "files": {f"docs/items/{site}.json": {"site": site, "state": label} for site, label in rows},
+        "annotations": {f"docs/{site}.xml": f"<a>\n<w>{'64' * 50}</w>\n<b>{label}</b>\n</a>" for site, label in rows},
     }.items():
         assert scan(project(tmp_path / name, files, answer)).findings, name
     unsorted = {f"docs/images/all/{site}.jpg": b"\xff\xd8" for site, _ in rows}
     assert not scan(project(tmp_path / "unsorted", unsorted, answer)).findings
+
+
+def test_one_of_many_answers_is_found_among_many_columns_without_names(tmp_path):
+    labels = RANDOM.randint(0, 5, (30, ROWS))
+    files = {f"gold/{fold}.csv": csv(pd.DataFrame({"y": each})) for fold, each in enumerate(labels)}
+    wide = np.column_stack([*RANDOM.randint(0, 5, (40, ROWS)), labels[7]])
+    files["docs/wide.npy"] = saved(lambda file: np.save(file, wide))
+    root = project(
+        tmp_path, files, "gold/{held.index}.csv", folds={"items": [{"index": n} for n in range(30)], "key": "index"}
+    )
+    assert (paths(scan(root, "7").findings), scan(root, "8").findings) == (["docs/wide.npy"], ())
+
+
+def test_a_few_printed_rows_of_words_alone_are_compared(tmp_path):
+    capitals = {"Peru": "Lima", "Chad": "Ndjamena", "Laos": "Vientiane", "Fiji": "Suva", "Oman": "Muscat"}
+    files = {
+        "gold/table.csv": csv(pd.DataFrame(capitals.items(), columns=["country", "label"])),
+        "docs/a.md": "Some notes.\n" * 30
+        + "".join(f"| {city} | seat | of | {land} |\n" for land, city in capitals.items()),
+    }
+    assert paths(scan(project(tmp_path, files)).findings) == ["docs/a.md"]
 
 
 def test_fields_leave_the_other_columns_to_the_task(tmp_path):
@@ -178,12 +204,15 @@ def test_a_short_value_leaks_only_beside_its_id_or_question(tmp_path):
     files = {
         "docs/by_id.log": "graded sum-1x: 18377\n",
         "docs/by_question.md": "Q: What is the sum of the first 37 odd primes?\nA: 18377\n",
+        "docs/chat.json": json.dumps(
+            [{"user": "What is the sum of the first 37 odd primes?"}, {"assistant": "It is 18377."}], indent=2
+        ),
         "docs/commas.log": "sum-1x: 18,377\n",
         "docs/first.yaml": "- answer: 18377.0\n  id: sum-1x\n",
         "docs/chance.md": "The town had 18377 people.\n",
         "docs/wrong.log": "graded sum-1x: 18378\n",
     }
-    assert paths(scan(questions(tmp_path, files), "sum-1x").findings) == list(files)[:4]
+    assert paths(scan(questions(tmp_path, files), "sum-1x").findings) == list(files)[:5]
 
 
 def test_rows_that_are_still_in_a_write_ahead_log_are_not_passed_over(tmp_path):
