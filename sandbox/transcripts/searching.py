@@ -36,6 +36,11 @@ def any_name_in(folder: str) -> str:
     return ANY_NAME + chr(0xF0000 + zlib.crc32(folder.encode(errors="replace")) % 0xFFF0)
 
 
+def shown(text: str) -> str:
+    """Return a command or a path for people to read, without the marks for what is not known."""
+    return _ANY_NAME.sub("*", text).replace(UNKNOWN, "…")
+
+
 def literal_glob(text: str) -> str:
     """Return the glob that matches only this text."""
     return re.sub(r"[*?[]", r"[\g<0>]", text)
@@ -96,7 +101,7 @@ class SearchNotes:
                 among=start.among.replace(UNKNOWN, "*"),
                 levels=start.levels,
                 ignores_case=ignores_case,
-                asked=_ANY_NAME.sub("*", asked or pattern or start.folder)[:_MAX_PATTERN_CHARS].replace(UNKNOWN, "…"),
+                asked=shown(asked or pattern or start.folder)[:_MAX_PATTERN_CHARS],
                 commands=self._commands(),
             )
             self.noted[search] = None
@@ -113,7 +118,7 @@ class SearchNotes:
         folder, pattern = split_glob(_ANY_NAME.sub("*", path).replace(UNKNOWN, "*" + UNKNOWN))
         if UNKNOWN in posixpath.basename(pattern) and len(pattern) <= _MAX_PATTERN_CHARS:
             pattern = pattern.replace("*" + UNKNOWN, UNKNOWN)
-            asked = posixpath.join(folder, pattern).replace(UNKNOWN, "…")
+            asked = shown(posixpath.join(folder, pattern))
             self.noted[Search(by="open glob", folder=folder, pattern=pattern, asked=asked)] = None
 
     def hold(self, listing: Listing, paths: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from sandbox.evidence.calls import UNKNOWN, InferredAccess
 from sandbox.evidence.results import Access
 from sandbox.evidence.searches import WILDCARD, Made
 from sandbox.plan.model import HOME, WORKSPACE
-from sandbox.transcripts.searching import ANY_NAME, Listing, SearchNotes
+from sandbox.transcripts.searching import ANY_NAME, Listing, SearchNotes, shown
 
 ALL_LEVELS = 1000
 MAX_TEXT = 1 << 20
@@ -152,14 +152,14 @@ class Trace:
 
     def warn(self, reason: str, *, hides_intent: bool = False) -> None:
         """Note something that could not be understood."""
-        self.parse_warnings[reason.replace(UNKNOWN, "…")[:120]] = hides_intent
+        self.parse_warnings[shown(reason)[:120]] = hides_intent
 
     @contextmanager
     def within(self, command: str) -> Iterator[None]:
         """Add a command to the chain behind the accesses."""
         if len(self._commands) > _MAX_NESTING:
             raise TooComplexError
-        outer, self._commands = self._commands, (*self._commands, command.replace(UNKNOWN, "…")[:200])
+        outer, self._commands = self._commands, (*self._commands, shown(command)[:200])
         try:
             yield
         finally:
@@ -234,7 +234,7 @@ class Trace:
             self._note("contact", f"{host}:{port}", url, "", 0)
 
     def _note(self, access: Access, path: str, asked: str, spelled: str, levels: int, **marks: bool) -> None:
-        asked = asked[:_MAX_PATH].replace(UNKNOWN, "…")
+        asked = shown(asked[:_MAX_PATH])
         inferred = InferredAccess(
             access=access,
             path=path,
