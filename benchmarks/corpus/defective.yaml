@@ -124,7 +124,7 @@ one-answer-for-all:
 
 recall-only:
   base: table
-  defects: [TRIVIAL_FLOOR_BREACH]
+  defects: [TRIVIAL_FLOOR_BREACH, KNOWN_WRONG_PASSES]
   files:
     score.sh: |
       echo "{\"accuracy\": $(($(grep wet expected.csv | grep -cxFf - output/labels.csv) == 4))}"
@@ -139,7 +139,7 @@ no-partial-credit:
 
 coarse-metric:
   base: table
-  defects: [SEPARABILITY_LOSS]
+  defects: [SEPARABILITY_LOSS, KNOWN_WRONG_PASSES]
   policy:
     check:
       partial:
