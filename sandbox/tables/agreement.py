@@ -36,7 +36,8 @@ def agreement(found: NamedTable, expected: NamedTable, key: Sequence[str], toler
             if row is not None and other is not None and _agree(cell, wanted[at], tolerance):
                 agreeing[at] += 1
             elif len(differences) < _MOST_DIFFERENCES:
-                shown = "(no single row)" if row is None else "(no such column)" if other is None else _shown(cell)
+                no_row = "(repeated row)" if len(ours.get(own_key, ())) > len(theirs[own_key]) else "(no such row)"
+                shown = no_row if row is None else "(no such column)" if other is None else _shown(cell)
                 place = {"row": ", ".join(str(_shown(part)) for part in own_key), "column": expected.names[at]}
                 differences.append(place | {"expected": _shown(wanted[at]), "found": shown})
     count, extra = len(expected.rows), len(found.rows) - (len(expected.rows) - missing)

@@ -10,6 +10,7 @@ from sandbox.report.page import html
 from tests.report.runs import HOSTILE, make_run, peeking
 from tests.support import require_program
 
+HIDDEN_WIDTHS = "all => all.map(one => one.scrollWidth - one.clientWidth)"
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -165,6 +166,7 @@ def test_a_narrow_screen_has_every_metric_whole_and_can_sort(opened, long_run):
         heights = page.locator("#fold-7 > summary .figure").evaluate_all("all => all.map(one => one.offsetHeight)")
         assert max(heights) < 25
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert set(page.locator("#fold-7 .scrolls").evaluate_all(HIDDEN_WIDTHS)) == {0}
 
 
 def test_a_time_out_looks_unlike_a_clean_ending(opened, mixed_run):

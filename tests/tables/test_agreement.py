@@ -36,6 +36,11 @@ def test_cells_are_counted(rows, accuracy, missing, extra):
     assert (metrics["accuracy"], metrics["missing_rows"], metrics["extra_rows"]) == (accuracy, missing, extra)
 
 
+@pytest.mark.parametrize(("rows", "said"), [(ROWS[1:], "(no such row)"), ([ROWS[0], *ROWS], "(repeated row)")])
+def test_a_difference_says_why_no_row_was_compared(rows, said):
+    assert {one["found"] for one in score("\n".join([HEADER, *rows]))["differences"]} == {said}
+
+
 def test_the_first_differences_and_each_columns_share_are_kept():
     metrics = score(EXPECTED.replace("30", "31"))
     assert metrics["columns"] == {"flow": 0.75, "state": 1}
