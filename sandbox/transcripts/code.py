@@ -1,5 +1,7 @@
 """What a piece of code that ran in a sandbox searches for. It is followed as a transcript's call would be."""
 
+from functools import lru_cache
+
 from sandbox.evidence.calls import UNKNOWN
 from sandbox.evidence.searches import Code, CodeReading
 from sandbox.transcripts.searching import any_name_in
@@ -16,6 +18,7 @@ class _UnknownFolders(NothingKnown):
         return [] if UNKNOWN in folder else [any_name_in(folder)], []
 
 
+@lru_cache(maxsize=32)  # the trials of a run mostly run the same scripts
 def read_code(code: Code) -> CodeReading:
     """Return what some code looks for and what it makes, in its order. Nothing is run, and no file is read."""
     trace = Trace(_UnknownFolders())
