@@ -39,7 +39,8 @@ class Lines(Observer):
     def begin(self, run: Run, waiting: int, kept: int) -> None:
         self.total, self._metric = waiting, run.info.metric
         already = f" ({kept:,} kept as they are)" if kept else ""
-        self.note(f"Run {run.info.id}: {wording.plural(waiting, 'fold')} to do{already}, in {run.info.url or run.dir}")
+        noun = "trial" if run.info.conditions or run.info.repeat > 1 else "fold"
+        self.note(f"Run {run.info.id}: {wording.plural(waiting, noun)} to do{already}, in {run.info.url or run.dir}")
 
     def finished(self, result: FoldResult) -> None:
         self.done += 1
