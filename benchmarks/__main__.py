@@ -1,4 +1,4 @@
-"""Prints the table in docs/benchmarks.md: `python -m benchmarks [NAME...]`.
+"""Measures the figures of docs/benchmarks.md, and holds each against its target: `python -m benchmarks [NAME...]`.
 
 It exits with 1 unless every row was measured and met.
 """
