@@ -1,10 +1,9 @@
 """Reports a batch's progress to an observer, and to the tool's own log in the run folder."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-
-import structlog
-from structlog.processors import JSONRenderer, TimeStamper
+from datetime import UTC, datetime
 
 from sandbox.evidence.results import FoldResult
 from sandbox.store.folds import FoldRecord
@@ -28,37 +27,30 @@ class Observer:
         """A fold has its result."""
 
 
-class _Lines:
-    """What structlog wraps."""
-
-    def __init__(self, log: Log) -> None:
-        self._log = log
-
-    def info(self, line: str) -> None:
-        with suppress(OSError):  # a full disk shows in the folds' results
-            self._log.write(line.encode() + b"\n")
-
-
 class _Journal(Observer):
     def __init__(self, log: Log, observer: Observer) -> None:
-        self._logger = structlog.BoundLogger(_Lines(log), [TimeStamper(fmt="iso"), JSONRenderer()], {})
-        self._observer = observer
+        self._log, self._observer = log, observer
+
+    def _write(self, event: str, **fields: object) -> None:
+        now = datetime.now(UTC).isoformat().replace("+00:00", "Z")
+        with suppress(OSError):  # a full disk shows in the folds' results
+            self._log.write(json.dumps(fields | {"event": event, "timestamp": now}).encode() + b"\n")
 
     def note(self, text: str) -> None:
-        self._logger.info("note", text=text)
+        self._write("note", text=text)
         self._observer.note(text)
 
     def begin(self, run: Run, waiting: int, kept: int) -> None:
-        self._logger.info("batch began", run=run.info.id, waiting=waiting, kept=kept)
+        self._write("batch began", run=run.info.id, waiting=waiting, kept=kept)
         self._observer.begin(run, waiting, kept)
 
     def started(self, record: FoldRecord) -> None:
-        self._logger.info("fold started", fold=record.fold, condition=record.key.condition, repeat=record.key.repeat)
+        self._write("fold started", fold=record.fold, condition=record.key.condition, repeat=record.key.repeat)
         self._observer.started(record)
 
     def finished(self, result: FoldResult) -> None:
         fields = ("fold", "condition", "repeat", "attempt", "status", "verdict", "backend", "error", "score_error")
-        self._logger.info("fold finished", **{name: getattr(result, name) for name in fields})
+        self._write("fold finished", **{name: getattr(result, name) for name in fields})
         self._observer.finished(result)
 
 

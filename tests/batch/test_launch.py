@@ -255,7 +255,7 @@ def test_recording_imports_nothing_heavy():
     code = "import sys, sandbox.trial.trial, sandbox.store.runs; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "sandbox.trial.trial" in modules
-    assert not {"fsspec", "pydantic", "rich", "structlog", "numpy", "tree_sitter", "wcmatch"} & set(modules)
+    assert not {"fsspec", "pydantic", "rich", "numpy", "tree_sitter", "wcmatch"} & set(modules)
 
 
 def test_the_note_on_an_unscanned_answer_does_not_wait_for_an_open():

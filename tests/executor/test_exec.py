@@ -204,7 +204,7 @@ def test_start_up_imports_nothing_heavy():
     lines = subprocess.run(command, capture_output=True, text=True, env=os.environ, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "anyio" in imported
-    heavy = {"pydantic", "rich", "numpy", "fsspec", "docker", "h11", "jinja2", "tree_sitter", "structlog", "wcmatch"}
+    heavy = {"pydantic", "rich", "numpy", "fsspec", "docker", "h11", "jinja2", "tree_sitter", "wcmatch"}
     assert not imported & heavy
 
 
