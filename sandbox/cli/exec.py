@@ -1,7 +1,6 @@
 """`sandbox exec`: one command, confined."""
 
 import contextlib
-import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -54,8 +53,6 @@ class _Command(click.Command):
             if os.environ.get("SANDBOX_DEBUG"):
                 raise
             fail(f"internal error: {error!r}\nhint: set SANDBOX_DEBUG=1 for the traceback", OUR_FAULT)
-        finally:
-            gc.freeze()  # or Python spends a tenth of our time on collecting garbage as it exits
 
 
 def _limit_options(function: Callable[..., int]) -> Callable[..., int]:

@@ -58,3 +58,5 @@ def main() -> None:
         if os.environ.get("SANDBOX_DEBUG"):
             raise
         fail(f"internal error: {error!r}\nhint: set SANDBOX_DEBUG=1 for the traceback, and please report it", 3)
+    finally:
+        gc.freeze()  # or Python spends a tenth of our time on collecting garbage as it exits
