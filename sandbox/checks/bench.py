@@ -3,17 +3,19 @@
 import contextlib
 import itertools
 import math
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import anyio
 from anyio.to_thread import run_sync
 
-from sandbox.batch.scoring import run_scorer
+from sandbox.batch.scoring import ANY_OUTPUTS, run_scorer
 from sandbox.checks.footprints import Footprint
 from sandbox.checks.model import ProbeReport, UntestableError
 from sandbox.checks.outputs import Outputs, read_outputs, write_outputs
@@ -119,6 +121,7 @@ class Bench:
         """`room` is held while a sandbox runs."""
         self._folders = (scratch.with_name(f"{scratch.name}-{number}") for number in itertools.count())
         self._solved, self._scores = Once[SolutionRun](), Once[ScorerRun]()
+        self._score_plan = lru_cache(maxsize=256)(planner.score_plan)
 
     def new_folder(self) -> Path:
         """Return a path in the scratch folder that is free."""
@@ -189,10 +192,11 @@ class Bench:
 
     def scorer_plan(self, fold: str, output_host_path: Path = Path("/nonexistent")) -> Plan:
         """Return the scorer's plan."""
-        plan = self.planner.score_plan(fold, output_host_path)
+        plan, output_from = self._score_plan(fold, ANY_OUTPUTS), os.path.realpath(output_host_path)
         if plan is None:
             raise UntestableError("the policy has no scorer")
-        return plan
+        submission = plan.submission and replace(plan.submission, output_from=output_from)
+        return replace(plan, output_from=output_from, submission=submission)
 
     async def solution_plan(self, fold: str, solution: Solution) -> Plan:
         """Return a solution's plan. It spends no tokens, so it needs no model's key."""
