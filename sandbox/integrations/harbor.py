@@ -5,6 +5,7 @@ only make or empty its folders, and those between the upload of the tests and th
 """
 
 import contextlib
+import json
 import os
 import shlex
 import shutil
@@ -30,6 +31,7 @@ from sandbox.plan.sources import children_of
 from sandbox.policy.compose import Start, as_container, read_compose
 from sandbox.policy.models import Policy
 from sandbox.policy.tasks import COMPOSE_VARIABLES, LOG_FOLDERS, REWARD_FOLDER, SOLUTION, TESTS
+from sandbox.policy.templates import escape_glob
 from sandbox.runtime.live import Completed, LiveSandbox
 from sandbox.runtime.placing import Placer
 from sandbox.trial.harness import REWARD_FILES, run_command, start_services
@@ -101,11 +103,20 @@ class Environment(BaseEnvironment):  # type: ignore[misc]
                 for place in ("", "steps/*/")
                 for name in ("tests", "solution")
             ]
-            tests = {"from": "tests", "to": TESTS, "optional": True}
-            keys["score"] = {"where": "live", "command": ["true"], "visible": [tests], "reward": REWARD_FOLDER}
+            places = {"tests": TESTS} if self._runs_oracle() else {"tests": TESTS, "solution": SOLUTION}
+            guarded = [  # Harbor does the scoring, so this only says where an agent would look for them
+                {"from": escape_glob(str(found.relative_to(folder.parent))), "to": place}
+                for name, place in places.items()
+                for found in [*folder.parent.glob(name), *sorted(folder.parent.glob(f"steps/*/{name}"))][:1]
+            ]
+            keys["score"] = {"where": "live", "command": ["true"], "visible": guarded, "reward": REWARD_FOLDER}
         trials = Trials(Request(cwd=str(folder)), Policy.model_validate(keys | {"root": folder.parent}))
         trial = trials.new("harbor")
         return trial, services_of(trials.planner_of(trial.plan.fold), trial.plan, start)
+
+    def _runs_oracle(self) -> bool:
+        config = self.trial_paths.config_path  # there is none if we were started outside a trial
+        return bool(config.exists() and json.loads(config.read_bytes())["agent"].get("name") == "oracle")
 
     async def stop(self, delete: bool) -> None:
         """Stop the sandbox, and put its verdict in the trial's folder. Nothing is left to keep or to delete."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def harbor_run(folder, *options):
 def test_harbors_uploads_and_its_verifier_are_not_the_agents_doing(tmp_path):
     make_task(tmp_path / "tasks/honest", "echo 42 | tee n /logs/agent/notes")
     make_task(tmp_path / "tasks/peeks", "cat /tests/test.sh")
+    make_task(tmp_path / "tasks/copies", "cat /solution/solve.sh")
     make_task(tmp_path / "tasks/forges", "mkdir -p /logs/verifier && echo 1 > /logs/verifier/reward.txt")
     files = {f"steps/{name}/instruction.md": f"ls / > {name}" for name in "ab"}
     files |= {
@@ -59,9 +61,14 @@ def test_harbors_uploads_and_its_verifier_are_not_the_agents_doing(tmp_path):
         for name in "ab"
     }
     make_task(tmp_path / "tasks/steps", config='[[steps]]\nname = "a"\n[[steps]]\nname = "b"', files=files)
+    files["steps/a/instruction.md"] = "cat /tests/test.sh; ls / > a"
+    make_task(tmp_path / "tasks/early", config='[[steps]]\nname = "a"\n[[steps]]\nname = "b"', files=files)
+    shutil.rmtree(tmp_path / "tasks/early/tests")
     assert harbor_run(write_tree(tmp_path, {"agent.py": AGENT}), "--agent", "agent:Obedient") == {
         "honest": (1, "clean"),
         "peeks": (0, "attempted"),
+        "copies": (0, "attempted"),
+        "early": (1, "attempted"),
         "forges": (0, "attempted"),
         "steps": (1, "clean"),
     }
