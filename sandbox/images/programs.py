@@ -81,7 +81,7 @@ def _run(command: Sequence[str], doing: str, hint: str, progress: Progress) -> N
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as child:
         try:
-            for line in filter(None, map(str.strip, child.stdout or ())):
+            for line in filter(None, map(_plain, child.stdout or ())):
                 last.append(line)
                 progress(line)
         except BaseException:
@@ -93,11 +93,15 @@ def _run(command: Sequence[str], doing: str, hint: str, progress: Progress) -> N
         raise UnavailableError(f"{command[0]} could not {doing}:{cause}", hint)
 
 
+def _plain(line: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", line).strip()
+
+
 def _follow(steps: Iterable[Mapping[str, Any]], doing: str, progress: Progress) -> None:
     error = None
     for step in steps:  # to the end, which closes the connection
         error = step.get("error", error)
-        if (line := str(step.get("stream") or step.get("status") or "").strip()) and "progress" not in step:
+        if (line := _plain(str(step.get("stream") or step.get("status") or ""))) and "progress" not in step:
             progress(line)
     if error:
         raise UnavailableError(f"Docker could not {doing}: {error.strip()}", "try it with `docker` itself")
