@@ -35,7 +35,8 @@ for _ in range(4000):
     ])
     ctypes.set_errno(0)
     result = getattr(libc, call)(at, path, *arguments)
-    print(call, at, path, result, ctypes.get_errno(), out.raw[kept].rstrip(b"\0"))
+    found = out.raw[kept].rstrip(b"\0")
+    print(call, at, path, *["its own ID"] if found == b"%d" % os.getpid() else [result, ctypes.get_errno(), found])
 """
 PROGRAMS = """
 cp -r data /tmp/copy && cd /tmp/copy && ln -s deep near && ls -R && find -L . -size -2 && realpath near/b.txt
