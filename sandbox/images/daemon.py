@@ -42,7 +42,9 @@ def connect(address: str) -> "docker.APIClient":
     import docker
 
     with docker_errors(f"be reached at {address}", "start Docker, or set DOCKER_HOST"):
-        return docker.APIClient(address, version="auto", timeout=_TIMEOUT_S)
+        api = docker.APIClient(address, version="auto", timeout=_TIMEOUT_S)
+    api.trust_env = False  # no proxy applies to a socket, and looking for one is slow
+    return api
 
 
 def local_docker() -> "docker.APIClient | None":

@@ -50,7 +50,11 @@ def lineage(path: str) -> Iterator[str]:
 
 def nearest(path: str, among: Container[str]) -> str | None:
     """Return the path, or its closest parent, that is in `among`."""
-    return next((above for above in lineage(path) if above in among), None)
+    while len(path) > 1:  # as `lineage` does, but this is the hottest loop in planning and judging
+        if path in among:
+            return path
+        path = path[: path.rfind("/")]
+    return "/" if "/" in among else None
 
 
 def add_parents(path: str, parents: set[str]) -> None:

@@ -6,6 +6,7 @@ zero-ended strings. Each request gets a REPLY with its id: an errno, negated, an
 
 import enum
 import errno
+import itertools
 import math
 import os
 import socket
@@ -122,14 +123,17 @@ class Channel:
         self._last_id += 1
         return await self._exchange(kind, self._last_id, payload, fds)
 
-    async def request_each(self, kind: Message, payloads: Sequence[bytes]) -> list[int]:
-        """Send requests without waiting between them, and return the errno of each, or 0."""
+    async def request_each(
+        self, kind: Message, payloads: Sequence[bytes], fds: Sequence[Sequence[int]] = ()
+    ) -> list[int]:
+        """Send requests, each with its `fds`, without waiting between them. Return the errno of each, or 0."""
         replies, messages = list[Awaited](), list[bytes]()
-        for payload in payloads:
+        for payload, own in itertools.zip_longest(payloads, fds):
             self._last_id += 1
             replies.append(self._awaited.setdefault((Message.REPLY, self._last_id), Awaited()))
-            messages += HEADER.pack(kind, 0, self._last_id, len(payload)), payload
-        await self._send(b"".join(messages), ())
+            messages.append(HEADER.pack(kind, len(own or ()), self._last_id, len(payload)) + payload)
+        for data, own in zip(messages, fds, strict=True) if fds else [(b"".join(messages), ())]:
+            await self._send(data, own)
         return [-await reply.wait() for reply in reversed(replies)][::-1]  # once the last has come, all have
 
     async def spawn(self, payload: bytes, stdio: Sequence[int]) -> tuple[int, Awaited]:

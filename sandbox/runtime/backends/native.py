@@ -1,8 +1,10 @@
 """The native back end: the runner makes its own namespaces, and mounts what we tell it to."""
 
 import errno
+import itertools
 import os
 import socket
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +31,7 @@ _FLAGS = {
     "devpts": MS_NOSUID | MS_NOEXEC,
 }
 _FORBIDDEN = (errno.EPERM, errno.EACCES, errno.ENOSYS)
+_OPEN_AT_ONCE = 32
 _UNDER = "mounted"
 """Where in the stage the root is put together."""
 
@@ -42,21 +45,30 @@ def _mount_request(mount: Mount, under: str) -> bytes:
     return pack(_FLAGS[mount.kind], attributes, mount.source or kind, under + mount.guest_path, kind, mount.options)
 
 
-async def _mount_opened(channel: Channel, mount: Mount, under: str, owners_from: int | None = None) -> int:
-    """Mount a source that we open for the runner, and return the errno, or 0."""
+async def _mount_opened(
+    channel: Channel, mounts: Sequence[Mount], under: str, owners_from: int | None = None
+) -> list[int]:
+    """Mount sources that we open for the runner. Return each errno, or 0, up to one that could not be opened."""
     from sandbox.runtime.mount_calls import open_tree  # ctypes is slow to import
 
-    trees = []
-    try:
-        if os.path.isabs(mount.source):
-            trees.append(open_tree(mount.source, owners_from=owners_from))
-        await channel.request(Message.MOUNT, _mount_request(mount, under), trees)
-    except OSError as error:
-        return error.errno or errno.EIO
-    finally:
-        for tree in trees:
-            os.close(tree)
-    return 0
+    errors: list[int] = []
+    for start in range(0, len(mounts), _OPEN_AT_ONCE):
+        some, trees, unopened = mounts[start : start + _OPEN_AT_ONCE], list[list[int]](), 0
+        try:
+            try:
+                for mount in some:
+                    is_on_host = os.path.isabs(mount.source)
+                    trees.append([open_tree(mount.source, owners_from=owners_from)] if is_on_host else [])
+            except OSError as error:
+                unopened = error.errno or errno.EIO
+            requests = [_mount_request(mount, under) for mount in some[: len(trees)]]
+            errors += await channel.request_each(Message.MOUNT, requests, trees)
+        finally:
+            for tree in itertools.chain(*trees):
+                os.close(tree)
+        if unopened:
+            return [*errors, unopened]
+    return errors
 
 
 def _mount_error(mount: Mount, code: int) -> SandboxError:
@@ -126,7 +138,7 @@ class NativeBackend(ChildBackend):
             await self._stage(channel, host_pid, Mount(name, "bind", folder))
         mounts = (root.base, *root.mounts, Mount("/proc/sys", "bind", f"{_UNDER}/proc/sys"))
         if self._opens_sources:
-            errors = [await _mount_opened(channel, mount, _UNDER) for mount in mounts]
+            errors = await _mount_opened(channel, mounts, _UNDER)
         else:
             errors = await channel.request_each(Message.MOUNT, [_mount_request(mount, _UNDER) for mount in mounts])
         for mount, code in zip(mounts, errors, strict=True):
@@ -145,7 +157,7 @@ class NativeBackend(ChildBackend):
                 (code,) = await channel.request_each(Message.MOUNT, [_mount_request(mount, "")])
             else:
                 is_image = mount.source in self.plan.layers.lower
-                code = await _mount_opened(channel, mount, "", users.fileno() if is_image else None)
+                (code,) = await _mount_opened(channel, [mount], "", users.fileno() if is_image else None)
         if code:
             hint = "a root launcher needs Linux 5.19 or later, and the image cache on ext4, XFS or Btrfs"
             raise UnavailableError(f"cannot mount {mount.source} as a layer: {os.strerror(code)}", hint)
