@@ -64,10 +64,10 @@ def process(scratch: Path) -> Iterator[Row]:
 
 
 def image(scratch: Path) -> Iterator[Row]:
-    """An image of 1 GB in 20,000 files, with the host's `true` and its libraries."""
+    """An image of 1 GB in 20,000 files, with the host's `true`, its libraries and the loader's cache."""
     name, block, archive = f"sandbox-benchmark-{os.getpid()}", os.urandom(50_000), scratch / "image.tar"
     with tarfile.open(archive, "w", dereference=True) as tar:
-        for path in ("/bin/true", *re.findall(r"(/\S+) \(", run("ldd", "/bin/true"))):
+        for path in ("/bin/true", "/etc/ld.so.cache", *re.findall(r"(/\S+) \(", run("ldd", "/bin/true"))):
             tar.add(path)
         for number in range(20_000):
             member = tarfile.TarInfo(f"usr/share/{number // 100}/{number}")
