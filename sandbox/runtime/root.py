@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from sandbox.errors import SandboxError
+from sandbox.errors import SandboxError, UnavailableError
 from sandbox.paths.files import open_regular
 from sandbox.paths.names import is_within, join, lineage, nearest
 from sandbox.plan.model import (
@@ -30,7 +30,7 @@ from sandbox.plan.model import (
 from sandbox.plan.sources import children_of
 from sandbox.runtime import machine
 from sandbox.runtime.accounts import Account, home_of_agent, with_accounts
-from sandbox.runtime.ids import IdMap, spare_range
+from sandbox.runtime.ids import IdMap, own_extents, spare_range
 from sandbox.runtime.layers import Lower, match_folders, open_folders, overlay_options, write_whiteouts
 from sandbox.runtime.mountinfo import host_mounts
 from sandbox.runtime.overlays import overlaid_entries, overlaid_remainders, prepare_overlay, prepare_remainder
@@ -115,6 +115,12 @@ class Root:
 
 def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = (), *, overlays: bool = False) -> Root:
     """Write the skeleton, and return it with its mounts."""
+    uid = agent_ids()[0]
+    if os.getuid() == 0 and not any(first <= uid < first + count for first, count in own_extents("uid")):
+        raise UnavailableError(
+            f"you are root in a user namespace that has no uid {uid} for the agent, as `unshare -r` makes",
+            "launch outside it, or make it with `unshare --map-current-user --keep-caps` as an ordinary user",
+        )
     try:
         builder = _RootBuilder(plan, skeleton, overlays=overlays and not plan.lasts_in)
         root = builder.build(extra_nodes)

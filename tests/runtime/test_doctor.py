@@ -22,6 +22,18 @@ def without_user_namespaces(command, **options):
     return subprocess.run([*unshare, "sh", "-c", script, "sh", *command], capture_output=True, text=True, **options)
 
 
+def test_a_root_with_no_other_id_is_refused_with_the_way_out(tmp_path):
+    def run_under(*options):
+        command = ["unshare", *options, *cli_command("exec", "--backend", "native", "--", "true")]
+        env = os.environ | {"TMPDIR": str(tmp_path)}
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    refused = run_under("--map-root-user")
+    assert refused.returncode == 125
+    assert "unshare --map-current-user --keep-caps" in refused.stderr
+    assert not os.getuid() or run_under("--map-current-user", "--keep-caps").returncode == 0
+
+
 def test_with_nothing_available_auto_says_why_and_runs_nothing(tmp_path):
     proof = tmp_path / "ran"
     write_tree(tmp_path, {"project/sandbox.yaml": {"version": 1, "agent": {"command": ["touch", str(proof)]}}})
