@@ -83,13 +83,17 @@ def own_extents(kind: str) -> list[tuple[int, int]]:
     return [(int(first), int(count)) for first, _, count in lines]
 
 
+def ids_exist(kind: str, start: int, count: int = 1) -> bool:
+    """Say whether a run of IDs exists where we are."""
+    return any(first <= start and start + count <= first + size for first, size in own_extents(kind))
+
+
 @functools.cache
 def spare_range() -> Ids | None:
     """Return the start of a range of host IDs that we may give out, if there is one that works."""
     if os.getuid() == 0:
-        start, end = _ROOT_LAUNCHERS_RANGE, _ROOT_LAUNCHERS_RANGE + RANGE_SIZE
-        exists = (any(first <= start and end <= first + n for first, n in own_extents(kind)) for kind in _KINDS)
-        return (start, start) if all(exists) else None
+        start = _ROOT_LAUNCHERS_RANGE
+        return (start, start) if all(ids_exist(kind, start, RANGE_SIZE) for kind in _KINDS) else None
     with contextlib.suppress(OSError, KeyError, ValueError, StopIteration):
         if all(map(shutil.which, ("newuidmap", "newgidmap", "unshare"))):
             spare = _subordinate_start("uid"), _subordinate_start("gid")

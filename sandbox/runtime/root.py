@@ -30,7 +30,7 @@ from sandbox.plan.model import (
 from sandbox.plan.sources import children_of
 from sandbox.runtime import machine
 from sandbox.runtime.accounts import Account, home_of_agent, with_accounts
-from sandbox.runtime.ids import IdMap, own_extents, spare_range
+from sandbox.runtime.ids import IdMap, ids_exist, spare_range
 from sandbox.runtime.layers import Lower, match_folders, open_folders, overlay_options, write_whiteouts
 from sandbox.runtime.mountinfo import host_mounts
 from sandbox.runtime.overlays import overlaid_entries, overlaid_remainders, prepare_overlay, prepare_remainder
@@ -116,7 +116,7 @@ class Root:
 def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = (), *, overlays: bool = False) -> Root:
     """Write the skeleton, and return it with its mounts."""
     uid = agent_ids()[0]
-    if os.getuid() == 0 and not any(first <= uid < first + count for first, count in own_extents("uid")):
+    if os.getuid() == 0 and not ids_exist("uid", uid):
         raise UnavailableError(
             f"you are root in a user namespace that has no uid {uid} for the agent, as `unshare -r` makes",
             "launch outside it, or make it with `unshare --map-current-user --keep-caps` as an ordinary user",
