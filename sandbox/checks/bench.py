@@ -190,7 +190,7 @@ class Bench:
         key = fold, files, repeat, hash(frozenset((shown or {}).items()))
         return await self._scores.get(key, lambda: self._score(fold, outputs, shown or {}))
 
-    def scorer_plan(self, fold: str, output_host_path: Path = Path("/nonexistent")) -> Plan:
+    def scorer_plan(self, fold: str, output_host_path: Path | str = ANY_OUTPUTS) -> Plan:
         """Return the scorer's plan."""
         plan, output_from = self._score_plan(fold, ANY_OUTPUTS), os.path.realpath(output_host_path)
         if plan is None:
