@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from sandbox.launcher import outer_uid
+
 _PACKAGE = Path(__file__).parent
 
 
@@ -14,4 +16,4 @@ def resource(name: str) -> Path:
 
 def scratch_folder() -> Path:
     """Return the folder that holds this user's live roots. No sandbox may see it."""
-    return Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), f"sandbox-{os.getuid()}")  # noqa: S108 - its owner is checked
+    return Path(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), f"sandbox-{outer_uid()}")  # noqa: S108 - its owner is checked

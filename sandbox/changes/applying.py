@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from sandbox.changes.capture import Change, State, read_state
 from sandbox.changes.review import Review
 from sandbox.errors import SandboxError
+from sandbox.launcher import is_root
 from sandbox.runtime.lasting import note_applied
 from sandbox.store.named import all_named
 
@@ -84,6 +85,6 @@ def _write(review: Review, state: State, folder: int, name: str) -> None:
 
 def _hand_over(name: str, folder: int, model: os.stat_result) -> None:
     """Under root, leave the project to its owner."""
-    if os.geteuid() == 0:
+    if is_root():
         with contextlib.suppress(PermissionError):  # a network file system may not trust root
             os.chown(name, model.st_uid, model.st_gid, dir_fd=folder, follow_symlinks=False)

@@ -19,6 +19,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
+from sandbox.launcher import is_root
 from sandbox.paths.files import write_atomically
 
 _ABOUT = "image.json"
@@ -60,7 +61,7 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
 
 def folder() -> Path:
     """Return the cache's folder. Root's differs, as its files have other owners, and `sudo` may keep HOME."""
-    return Path(os.path.realpath(platformdirs.user_cache_dir("sandbox")), "images" if os.getuid() else "root-images")
+    return Path(os.path.realpath(platformdirs.user_cache_dir("sandbox")), "root-images" if is_root() else "images")
 
 
 def _made(name: str = "") -> Path:

@@ -13,6 +13,7 @@ import tarfile
 from typing import IO, cast
 
 from sandbox.images.streams import CHUNK_BYTES, LayerStream
+from sandbox.launcher import is_root
 from sandbox.paths.links import real_path_in
 from sandbox.paths.names import add_parents, join, name_of, normalise, parent_of
 from sandbox.policy.units import parse_size
@@ -55,7 +56,7 @@ class Flattener:
         os.chmod(root, 0o755)  # noqa: S103 - whatever the umask; the cache is private
         self.room = Room(root)
         self._root = root
-        self._keeps_owners = os.getuid() == 0
+        self._keeps_owners = is_root()
         self._folder_times: dict[str, float] = {}
         self._real_folders: dict[str, str] = {}
         self._in_layer: set[str] = set()

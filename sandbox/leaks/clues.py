@@ -16,6 +16,7 @@ from typing import Literal
 import msgspec
 
 from sandbox.images.contexts import taken_files
+from sandbox.launcher import is_root
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.contents import SMALLEST_TOOL_FILE_BYTES, Contents
 from sandbox.leaks.images import ImageIndex
@@ -183,7 +184,7 @@ class Clues:
         disk = self._planner.disk
         for folder in disk.folders_within(bind.host_path) if bind.is_folder else ():
             # The agent can enter no folder that we cannot, unless we are root.
-            if (reason := disk.why_unlisted(folder)) and (os.access(folder, os.X_OK) or not os.getuid()):
+            if (reason := disk.why_unlisted(folder)) and (os.access(folder, os.X_OK) or is_root()):
                 origin = _origin("file", rebase(folder, bind.host_path, bind.guest_path), folder, entry)
                 yield Clue(origin, f"it cannot be listed: {reason}")
 

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeVar
 
 from sandbox.errors import PolicyError
+from sandbox.launcher import agent_ids
 from sandbox.paths.names import add_parents, join
-from sandbox.plan.model import agent_ids
 
 T = TypeVar("T")
 Kind = Literal["file", "folder", "link", "special"]

@@ -5,7 +5,6 @@ A plan holds no secret, and it is stored with the run, where the invigilator rea
 """
 
 import dataclasses
-import os
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -25,15 +24,9 @@ PRIVATE_PATHS = (OUTPUT, "/tmp", "/dev/shm", HOME)  # noqa: S108 - these are the
 RUNNER_FOLDER = "/.sandbox"
 """Kept for the back ends: no entry may go there."""
 
-_UNPRIVILEGED_ID = 65532
 _GIB = 1 << 30
 _ADDED = {"added": True}
 """Marks a field that version 0.1.0 lacks. At its default it is left out of digests, so that old runs still resume."""
-
-
-def agent_ids() -> tuple[int, int]:
-    """Return the host uid and gid that the agent runs as: the launcher's, unless that is root."""
-    return (os.getuid(), os.getgid()) if os.getuid() else (_UNPRIVILEGED_ID, _UNPRIVILEGED_ID)
 
 
 class Folder(msgspec.Struct, frozen=True, tag=True):

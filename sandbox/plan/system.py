@@ -6,11 +6,12 @@ import stat
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from sandbox.launcher import guest_ids
 from sandbox.paths.host import HostFiles
 from sandbox.paths.links import follow
 from sandbox.paths.names import is_within, join, nearest
 from sandbox.plan.destinations import RESERVED
-from sandbox.plan.model import AGENT, HOME, HOSTNAME, Content, Identity, Link, agent_ids
+from sandbox.plan.model import AGENT, HOME, HOSTNAME, Content, Identity, Link
 
 PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 RULE = "the system"
@@ -99,7 +100,7 @@ def through_top_links(guest_path: str) -> str:
 
 def generated_nodes(identity: Identity, *, has_image: bool) -> list[Content | Link]:
     """Return the files that describe the sandbox in place of the host."""
-    user, (uid, gid) = AGENT, agent_ids()
+    user, (uid, gid) = AGENT, guest_ids()
     shell = "/bin/bash" if not has_image and os.path.exists("/bin/bash") else "/bin/sh"
     roots_shell = "/bin/false" if identity.user == AGENT else shell
     files = {

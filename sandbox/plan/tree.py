@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from sandbox.errors import PolicyError
+from sandbox.launcher import agent_ids
 from sandbox.paths.links import follow
 from sandbox.paths.names import add_parents, join, name_of, nearest, parent_of, rebase, relative
 from sandbox.plan.derived_files import CACHE_FOLDERS
@@ -19,7 +20,7 @@ from sandbox.plan.destinations import RESERVED, check_destination
 from sandbox.plan.disk import ABSENT_NAMES, Disk, Kind
 from sandbox.plan.exclusions import Exclusion, Exclusions
 from sandbox.plan.large_folders import Remainder, SharedNodes, remainder_of
-from sandbox.plan.model import PRIVATE_PATHS, Absence, Bind, Content, Entry, Folder, Link, Node, agent_ids
+from sandbox.plan.model import PRIVATE_PATHS, Absence, Bind, Content, Entry, Folder, Link, Node
 
 
 class Source(NamedTuple):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from sandbox.errors import SandboxError, UnavailableError, UsageError
+from sandbox.launcher import root_uids
 from sandbox.paths.names import is_within
 from sandbox.plan.model import WORKSPACE, Content, Plan
 from sandbox.runtime.ids import ROOT_CAPABILITIES
@@ -25,8 +26,11 @@ def confirm_unprivileged(host_pid: int, *, has_own_users: bool = False) -> None:
         with open(f"/proc/{host_pid}/uid_map") as lines:
             uids += [line.split()[1] for line in lines]
         capabilities = (capabilities & ~_RUNNER_ONLY | int(status["CapBnd"][0], 16)) & ~ROOT_CAPABILITIES
-    if "0" in uids or capabilities:
-        raise UnavailableError("the agent would run as root, or with capabilities", "try another --backend")
+    if root_uids().intersection(map(int, uids)):
+        hint = "launch outside the user namespace that root made, or make it as an ordinary user"
+        raise UnavailableError("the agent would be the machine's root", hint)
+    if capabilities:
+        raise UnavailableError("the agent would have capabilities", "try another --backend")
 
 
 async def confirm_root(channel: Channel, plan: Plan, root: Root) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandbox.plan.model import agent_ids
+from sandbox.launcher import agent_ids, ids_exist, is_root
 
 ROOT_CAPABILITIES = sum(1 << number for number in (0, 1, 3, 4, 5, 6, 7, 8, 10))
 """CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, SETPCAP and NET_BIND_SERVICE."""
@@ -39,7 +39,7 @@ class IdMap:
     @property
     def has_foreign_owners(self) -> bool:
         """Whether the sandbox can make files that the launcher cannot read or remove."""
-        return self.spare is not None and os.getuid() != 0
+        return self.spare is not None and not is_root()
 
     def on_host(self, uid: int, gid: int) -> Ids:
         """Return the host's IDs for these. The agent's stand in for any that are not mapped."""
@@ -67,7 +67,7 @@ class IdMap:
 
     def write(self, host_pid: int) -> None:
         """Give the map to a new user namespace, or raise OSError."""
-        if not self.spare and os.getuid():
+        if not self.spare and not is_root():
             Path(f"/proc/{host_pid}/setgroups").write_text("deny")
         for kind, name in enumerate(_KINDS):
             if self.has_foreign_owners:
@@ -77,21 +77,10 @@ class IdMap:
                 Path(f"/proc/{host_pid}/{name}_map").write_text("\n".join(lines))
 
 
-def own_extents(kind: str) -> list[tuple[int, int]]:
-    """Return the first and the count of each run of IDs that exists where we are. `kind` is `uid` or `gid`."""
-    lines = map(str.split, Path(f"/proc/self/{kind}_map").read_text().splitlines())
-    return [(int(first), int(count)) for first, _, count in lines]
-
-
-def ids_exist(kind: str, start: int, count: int = 1) -> bool:
-    """Say whether a run of IDs exists where we are."""
-    return any(first <= start and start + count <= first + size for first, size in own_extents(kind))
-
-
 @functools.cache
 def spare_range() -> Ids | None:
     """Return the start of a range of host IDs that we may give out, if there is one that works."""
-    if os.getuid() == 0:
+    if is_root():
         start = _ROOT_LAUNCHERS_RANGE
         return (start, start) if all(ids_exist(kind, start, RANGE_SIZE) for kind in _KINDS) else None
     with contextlib.suppress(OSError, KeyError, ValueError, StopIteration):
@@ -110,7 +99,7 @@ def _subordinate_start(kind: str) -> int:
 
 def run_as_owner(argv: Sequence[str], fds: Sequence[int] = ()) -> "subprocess.CompletedProcess[bytes]":
     """Run a host program with power over the files of an ordinary launcher's range. The launcher is its uid 0."""
-    if os.getuid() == 0 or (spare := spare_range()) is None:
+    if is_root() or (spare := spare_range()) is None:
         raise PermissionError("this user has no subordinate IDs")
     return _run_mapped(argv, spare, fds)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from posixpath import basename, dirname
 
 from sandbox.errors import UnavailableError
+from sandbox.launcher import is_root
 from sandbox.paths.files import walk
 from sandbox.paths.links import follow
 from sandbox.paths.names import is_within, join, lineage, nearest
@@ -77,7 +78,7 @@ def match_folders(layer: str, guest_paths: Iterable[str], lower: Lower, ids: IdM
     """Give a layer's folders the mode, time and owner of those that they cover: an overlay shows the topmost."""
     for guest_path in guest_paths:
         if (about := lower.lstat(guest_path)) and stat.S_ISDIR(about.st_mode):
-            if os.getuid() == 0:
+            if is_root():
                 owner = about.st_uid, about.st_gid
                 os.chown(layer + guest_path, *(ids.on_host(*owner) if ids else owner))
             os.chmod(layer + guest_path, stat.S_IMODE(about.st_mode) | 0o700)

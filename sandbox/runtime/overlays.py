@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from sandbox.errors import UnavailableError
+from sandbox.launcher import is_root
 from sandbox.paths.files import walk
 from sandbox.paths.names import is_within, nearest, rebase
 from sandbox.plan.disk import lstat
@@ -31,7 +32,7 @@ class OverlayRefusedError(UnavailableError):
 
 def overlaid_entries(plan: Plan) -> list[Entry]:
     """Return the writable entries that are worth an overlay, and can have one."""
-    if os.getuid() == 0:  # the agent is then another user, who could not write the original's files
+    if is_root():  # the agent is then another user, who could not write the original's files
         return []
     return [
         entry for entry in plan.entries if entry.writable and _stands_alone(entry, plan) and _is_large(entry.host_path)

@@ -11,7 +11,8 @@ from typing import Literal
 
 import msgspec
 
-from sandbox.errors import SandboxError, UnavailableError
+from sandbox.errors import SandboxError
+from sandbox.launcher import agent_ids, guest_ids, is_root
 from sandbox.paths.files import open_regular
 from sandbox.paths.names import is_within, join, lineage, nearest
 from sandbox.plan.model import (
@@ -25,12 +26,11 @@ from sandbox.plan.model import (
     Link,
     Node,
     Plan,
-    agent_ids,
 )
 from sandbox.plan.sources import children_of
 from sandbox.runtime import machine
 from sandbox.runtime.accounts import Account, home_of_agent, with_accounts
-from sandbox.runtime.ids import IdMap, ids_exist, spare_range
+from sandbox.runtime.ids import IdMap, spare_range
 from sandbox.runtime.layers import Lower, match_folders, open_folders, overlay_options, write_whiteouts
 from sandbox.runtime.mountinfo import host_mounts
 from sandbox.runtime.overlays import overlaid_entries, overlaid_remainders, prepare_overlay, prepare_remainder
@@ -96,7 +96,7 @@ class Root:
     @property
     def agent(self) -> Account:
         """Who commands run as by default."""
-        return self.account or Account(AGENT, *agent_ids(), HOME)
+        return self.account or Account(AGENT, *guest_ids(), HOME)
 
     @property
     def stage(self) -> str:
@@ -115,12 +115,6 @@ class Root:
 
 def build_root(plan: Plan, skeleton: str, extra_nodes: Iterable[Node] = (), *, overlays: bool = False) -> Root:
     """Write the skeleton, and return it with its mounts."""
-    uid = agent_ids()[0]
-    if os.getuid() == 0 and not ids_exist("uid", uid):
-        raise UnavailableError(
-            f"you are root in a user namespace that has no uid {uid} for the agent, as `unshare -r` makes",
-            "launch outside it, or make it with `unshare --map-current-user --keep-caps` as an ordinary user",
-        )
     try:
         builder = _RootBuilder(plan, skeleton, overlays=overlays and not plan.lasts_in)
         root = builder.build(extra_nodes)
@@ -170,7 +164,7 @@ class _RootBuilder:
         place = self._lower.place
         self._made: set[str] = set()
         self._mounts: dict[str, Mount] = {}
-        self._owner = agent_ids() if os.getuid() == 0 else None
+        self._owner = agent_ids() if is_root() else None
         self._nodes, self._remainders = overlaid_remainders(plan) if overlays else (plan.nodes, ())
         self._account: Account | None = None
         self._ids: IdMap | None = None
@@ -349,7 +343,7 @@ class _RootBuilder:
             )
 
     def _mount_areas(self) -> None:
-        uid, gid = self._ids.agent if self._ids else agent_ids()
+        uid, gid = self._ids.agent if self._ids else guest_ids()
         for guest_path, size_bytes in self._tmpfs.items():
             mode = "1777" if self._ids and guest_path != OUTPUT else "0755"
             options = f"size={size_bytes + _TMPFS_HEADROOM_BYTES},nr_inodes=1m,mode={mode},uid={uid},gid={gid}"

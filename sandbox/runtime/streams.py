@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import anyio
 
-from sandbox.plan.model import agent_ids
+from sandbox.launcher import agent_ids, is_root
 from sandbox.runtime.secrets import RedactingStream
 
 Writer = Callable[[bytes], object]
@@ -17,7 +17,7 @@ def agent_pipe() -> tuple[int, int]:
     """Return a pipe that the agent owns, so that it can open it again as /dev/stdout."""
     ends = os.pipe()
     os.fchmod(ends[0], 0o666)  # and so can the sandbox's other users
-    if os.getuid() == 0:
+    if is_root():
         os.fchown(ends[0], *agent_ids())
     return ends
 

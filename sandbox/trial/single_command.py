@@ -9,8 +9,9 @@ import anyio.to_thread
 
 from sandbox.errors import SandboxError
 from sandbox.evidence.results import LimitName
+from sandbox.launcher import agent_ids
 from sandbox.paths.files import walk
-from sandbox.plan.model import OUTPUT, Plan, agent_ids
+from sandbox.plan.model import OUTPUT, Plan
 from sandbox.runtime.collect import collect_folder
 from sandbox.runtime.live import open_sandbox
 

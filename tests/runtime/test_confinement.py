@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from sandbox.errors import SandboxError
-from sandbox.plan.model import OUTPUT, Answer, agent_ids
+from sandbox.launcher import agent_ids
+from sandbox.plan.model import OUTPUT, Answer
 from sandbox.resources import scratch_folder
 from tests.runtime.harness import box_on, plan_for
 from tests.support import CHECKOUT, write_tree

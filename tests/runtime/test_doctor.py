@@ -22,16 +22,21 @@ def without_user_namespaces(command, **options):
     return subprocess.run([*unshare, "sh", "-c", script, "sh", *command], capture_output=True, text=True, **options)
 
 
-def test_a_root_with_no_other_id_is_refused_with_the_way_out(tmp_path):
-    def run_under(*options):
-        command = ["unshare", *options, *cli_command("exec", "--backend", "native", "--", "true")]
-        env = os.environ | {"TMPDIR": str(tmp_path)}
-        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-
-    refused = run_under("--map-root-user")
-    assert refused.returncode == 125
-    assert "unshare --map-current-user --keep-caps" in refused.stderr
-    assert not os.getuid() or run_under("--map-current-user", "--keep-caps").returncode == 0
+@pytest.mark.parametrize("mapping", [["--map-root-user"], ["--map-user=1000", "--map-group=1000", "--keep-caps"]])
+@pytest.mark.parametrize("system", [[], ["--user", "root", "--writable"]])
+def test_in_a_namespace_of_one_id_a_user_can_launch_and_root_is_refused(tmp_path, mapping, system):
+    script = "id -u; grep CapEff /proc/self/status; echo made > made; cat made"
+    command = cli_command("exec", "--quiet", "--backend", "native", "--write", ".", *system, "--", "sh", "-c", script)
+    (project := tmp_path / "project").mkdir()
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run(["unshare", *mapping, *command], cwd=project, env=env, capture_output=True, text=True)
+    if os.getuid() == 0:
+        assert (done.returncode, done.stdout) == (125, "")
+        assert "the agent would be the machine's root" in done.stderr
+        return
+    uid, _, capabilities, made = done.stdout.split()
+    assert (uid != "0", int(capabilities, 16) == 0, made) == (not system, not system, "made")
+    assert not (tmp_path / "sandbox-0").exists()
 
 
 def test_with_nothing_available_auto_says_why_and_runs_nothing(tmp_path):

@@ -12,6 +12,7 @@ import anyio
 import anyio.to_thread
 
 from sandbox.errors import UnavailableError
+from sandbox.launcher import is_root
 from sandbox.plan.model import Plan
 from sandbox.resources import resource
 from sandbox.runtime.protocol import Channel
@@ -99,7 +100,7 @@ def runner_path() -> str:
 
 def needs_user_namespace() -> bool:
     """Return whether we lack the privilege to make namespaces without one."""
-    if os.getuid():
+    if not is_root():
         return True
     effective = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
     return not int(effective, 16) >> _CAP_SYS_ADMIN & 1

@@ -15,8 +15,9 @@ import docker.errors
 
 from sandbox.errors import UnavailableError
 from sandbox.images.daemon import docker_errors
+from sandbox.launcher import agent_ids, is_root_in_name_only
 from sandbox.paths.names import is_within, nearest
-from sandbox.plan.model import HOSTNAME, RUNNER_FOLDER, WORKSPACE, Content, Link, agent_ids
+from sandbox.plan.model import HOSTNAME, RUNNER_FOLDER, WORKSPACE, Content, Link
 from sandbox.runtime.backends.base import Backend, runner_path
 from sandbox.runtime.backends.daemon import client, remove_container
 from sandbox.runtime.backends.images import docker_image, empty_image
@@ -39,6 +40,8 @@ class DockerBackend(Backend):
 
     async def start(self) -> socket.socket:
         """Start the container, and accept the runner's one connection."""
+        if is_root_in_name_only():
+            raise UnavailableError("the daemon would take your uid 0 for its own root", "use --backend native")
         await anyio.to_thread.run_sync(client)
         with self._listen() as listener:
             await anyio.to_thread.run_sync(self._run)

@@ -11,9 +11,10 @@ from pathlib import Path
 import anyio.to_thread
 
 from sandbox.errors import SandboxError, UnavailableError
-from sandbox.plan.model import HOSTNAME, agent_ids
+from sandbox.launcher import agent_ids, guest_ids, is_root, own_extents
+from sandbox.plan.model import HOSTNAME
 from sandbox.runtime.backends.base import ChildBackend, namespace_hint, needs_user_namespace, runner_path
-from sandbox.runtime.ids import ROOT_CAPABILITIES, own_extents
+from sandbox.runtime.ids import ROOT_CAPABILITIES
 from sandbox.runtime.overlays import OverlayRefusedError
 from sandbox.runtime.protocol import Channel, Message, pack
 from sandbox.runtime.root import Mount, Root
@@ -89,17 +90,17 @@ def _stage_request(root: Root) -> bytes:
     has_range = bool(root.ids and root.ids.spare)
     account = replace(root.agent, groups=root.ids.usable(root.agent.groups) if root.ids else ())
     capabilities, has_one_id = (ROOT_CAPABILITIES, not has_range) if root.ids else (0, False)
-    return pack(account.packed(), capabilities, has_one_id, has_range or os.getuid() == 0, root.stage)
+    return pack(account.packed(), capabilities, has_one_id, has_range or is_root(), root.stage)
 
 
 def _map_ids(host_pid: int) -> None:
-    """Keep every ID as it is. An ordinary user can map only their own; root maps all, to mount and then drop."""
+    """Map the IDs. An ordinary user can map only their own; root maps all, to mount and then drop."""
     process = Path(f"/proc/{host_pid}")
-    if os.getuid():
+    if not is_root():
         (process / "setgroups").write_text("deny")
-    for name, own_id in (("uid", os.getuid()), ("gid", os.getgid())):
-        ranges = [(own_id, 1)] if os.getuid() else own_extents(name)
-        (process / f"{name}_map").write_text("".join(f"{first} {first} {count}\n" for first, count in ranges))
+    for name, inside, outside in zip(("uid", "gid"), guest_ids(), agent_ids(), strict=True):
+        runs = [(first, first, count) for first, count in own_extents(name)] if is_root() else [(inside, outside, 1)]
+        (process / f"{name}_map").write_text("".join("{} {} {}\n".format(*run) for run in runs))
 
 
 class NativeBackend(ChildBackend):
@@ -110,7 +111,7 @@ class NativeBackend(ChildBackend):
     @property
     def _opens_sources(self) -> bool:
         """Whether the runner mounts as another user than ours, who may not reach what we can."""
-        return self.root.ids is not None and os.getuid() == 0
+        return self.root.ids is not None and is_root()
 
     async def start(self) -> socket.socket:
         """Start the keeper, which clones the runner."""
@@ -148,7 +149,7 @@ class NativeBackend(ChildBackend):
             await channel.request(Message.ENTER, pack(_UNDER, HOSTNAME))
         except OSError as error:
             hint = "launch as an ordinary user" if error.errno == errno.EINVAL else namespace_hint()
-            raise UnavailableError(f"cannot enter the root as uid {agent_ids()[0]}: {error.strerror}", hint) from error
+            raise UnavailableError(f"cannot enter the root as uid {root.agent.uid}: {error.strerror}", hint) from error
 
     async def _stage(self, channel: Channel, host_pid: int, mount: Mount) -> None:
         """Bind a lower layer. Root's copy of an image has the image's own owners, which become the sandbox's users."""

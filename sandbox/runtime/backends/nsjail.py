@@ -5,7 +5,8 @@ import shutil
 import socket
 
 from sandbox.errors import UnavailableError
-from sandbox.plan.model import HOSTNAME, agent_ids
+from sandbox.launcher import agent_ids, guest_ids
+from sandbox.plan.model import HOSTNAME
 from sandbox.runtime.backends.base import ChildBackend, namespace_hint, needs_user_namespace, runner_path
 from sandbox.runtime.root import Mount, Root
 
@@ -34,12 +35,14 @@ def _mount_block(mount: Mount) -> str:
 
 def configuration(root: Root, channel_fd: int) -> str:
     """Return nsjail's configuration file."""
-    uid, gid = agent_ids()
     lines = [
         f"mode: ONCE log_level: ERROR time_limit: 0 hostname: {_quote(HOSTNAME)}",
         f"clone_newuser: {_flag(needs_user_namespace())} mount_proc: false keep_env: false keep_caps: false",
         *(f"clone_new{namespace}: true" for namespace in ("ns", "pid", "net", "ipc", "uts")),
-        f'uidmap {{ inside_id: "{uid}" outside_id: "{uid}" }} gidmap {{ inside_id: "{gid}" outside_id: "{gid}" }}',
+        *(
+            f'{kind}map {{ inside_id: "{inside}" outside_id: "{outside}" }}'
+            for kind, inside, outside in zip(("uid", "gid"), guest_ids(), agent_ids(), strict=True)
+        ),
         *(f"rlimit_{name}_type: SOFT" for name in _RLIMITS),
         f"nice_level: {os.nice(0)} pass_fd: {channel_fd}",
         *map(_mount_block, (root.base, *root.mounts)),
