@@ -211,27 +211,23 @@ def _suspects(words: Words) -> list[int]:
 
 def _dumps(words: Words) -> Iterator[_Attempt]:
     """Decode hex that is split into bytes, as xxd, hexdump, od and C arrays have it."""
-    lengths = words.lengths.astype(np.uint8)
-    # A table of small numbers has such words too, but no `6f` or `0x`. So has prose, but not in hex.
-    codes = np.frombuffer(words.text, np.uint8)
-    starts = words.starts[np.flatnonzero((lengths == 2) | (lengths == 4))]
-    firsts = codes.take(starts)
-    is_mixed = (firsts <= ord("9")) & (codes.take(starts + 1) > ord("9"))
-    if not (is_mixed.any() and _eight_in_a_row(_IS_HEX.take(firsts))):
+    text, codes = words.text, np.frombuffer(words.text, np.uint8)
+    firsts, seconds = codes.take(words.starts), codes.take(words.starts + 1, mode="clip")
+    is_byte = ((words.lengths == 2) | (words.lengths == 4)) & _IS_HEX.take(firsts)
+    # A table of small numbers has such words too, but no `6f` or `0x`.
+    if not (is_byte & (firsts <= ord("9")) & (seconds > ord("9"))).any():
         return
-    for dump in _HEX_DUMP.finditer(words.text):
-        digits = b"".join(grouped or single for grouped, single in _HEX_DUMP_LINE.findall(dump[0]))
-        digits = digits.replace(b" ", b"")
-        yield from _unhex(dump.start(), digits)
-        yield from _unhex(dump.start(), re.sub(rb"(..)(..)", rb"\2\1", digits))  # `hexdump` swaps each pair
-    for listed in _HEX_LIST.finditer(words.text):
-        yield from _unhex(listed.start(), listed[0].replace(b"0x", b"").translate(None, b" \t\r\n\f\v,:"))
-
-
-def _eight_in_a_row(marks: NDArray[np.bool_]) -> bool:
-    for step in (1, 2, 4):
-        marks = marks[:-step] & marks[step:]
-    return bool(marks.any())
+    runs, done = np.flatnonzero(np.diff(is_byte, prepend=False, append=False)).reshape(-1, 2), 0
+    for first, after in runs[runs[:, 1] - runs[:, 0] >= 8].tolist():
+        start, end = int(words.starts[first]), int(words.starts[after - 1] + words.lengths[after - 1])
+        line_start = text.rfind(b"\n", max(start - 32, 0), start) + 1
+        if line_start >= done and (dump := _HEX_DUMP.match(text, line_start)):
+            digits = b"".join(grouped or single for grouped, single in _HEX_DUMP_LINE.findall(dump[0]))
+            digits, done = digits.replace(b" ", b""), dump.end()
+            yield from _unhex(dump.start(), digits)
+            yield from _unhex(dump.start(), re.sub(rb"(..)(..)", rb"\2\1", digits))  # `hexdump` swaps each pair
+        for listed in _HEX_LIST.finditer(text, start, end):
+            yield from _unhex(listed.start(), listed[0].replace(b"0x", b"").translate(None, b" \t\r\n\f\v,:"))
 
 
 def _unhex(offset: int, digits: bytes) -> Iterator[_Attempt]:

@@ -23,13 +23,28 @@ _TAG = re.compile(rb"</?[a-zA-Z][\w:.-]*(?: [^<>\n]{0,500})?/?>")
 _PERCENT = re.compile(rb"%[0-9a-fA-F]{2}")
 _QUOTED_PRINTABLE = re.compile(rb"=(?:3D|[C-F][0-9A-F]=[89AB][0-9A-F])")
 _TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;?]{0,40}[a-zA-Z]")
-_INVISIBLE = re.compile("\u00ad|\u200b|\u200c|\u200d|\u2060".encode())
+_INVISIBLE = re.compile(rb"\xe2(?:\x80[\x8b-\x8d]|\x81\xa0)")
+"""Zero-width spaces and joiners."""
+_SOFT_HYPHEN = "\u00ad".encode()
+_CONTEXT_BYTES = 400
 _SPACED_BY_ZEROS = re.compile(rb"\0[ -~]\0{1,3}[ -~]\0{1,3}[ -~]\0{1,3}[ -~]\0")
 
 
 def undo_backslashes(block: bytes) -> bytes:
     """Undo one level of the escapes of JSON, Python, C and Markdown."""
     return _BACKSLASH.sub(_unescape, block) if b"\\" in block else block
+
+
+def _undo_backslashes_alone(block: bytes) -> bytes:
+    """Blank the paragraphs that are far from any escape, which the block's own reading has. Most code has a few."""
+    parts, done, at = [], 0, block.find(b"\\")
+    while at >= 0:
+        start = max(block.rfind(b"\n\n", done, max(at - _CONTEXT_BYTES, 0)), done)
+        end = block.find(b"\n\n", at + _CONTEXT_BYTES) % (len(block) + 1)
+        parts += [b"\n" * block.count(b"\n", done, start), block[start:end]]
+        done, at = end, block.find(b"\\", max(end - _CONTEXT_BYTES + 1, 0)) if end < len(block) else -1
+    near = b"".join(parts)
+    return block if (plain := undo_backslashes(near)) == near else plain
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:
@@ -67,7 +82,7 @@ def _undo_terminal_codes(block: bytes) -> bytes:
 
 
 def _drop_invisible(block: bytes) -> bytes:
-    return block if block.isascii() else _INVISIBLE.sub(b"", block)
+    return block if block.isascii() else _INVISIBLE.sub(b"", block).replace(_SOFT_HYPHEN, b"")
 
 
 class Escape(NamedTuple):
@@ -79,7 +94,7 @@ class Escape(NamedTuple):
 
 
 ESCAPES = (
-    Escape("backslash escapes", b"\\", undo_backslashes),
+    Escape("backslash escapes", b"\\", _undo_backslashes_alone),
     Escape("quoted-printable", b"=3D", _undo_quoted_printable),
     Escape("HTML or XML", b"&", undo_markup),
     Escape("URL escapes", b"%", _undo_percents),

@@ -79,9 +79,9 @@ class PhraseIndex:
     def find(self, words: Words) -> tuple[Indices, Indices]:
         """Return the place of each match in the words, and the entry that it matches."""
         nothing = np.empty(0, np.intp), np.empty(0, np.intp)
-        if not len(self.hashes):
+        if not len(self.hashes) or not (candidates := list(self._candidates(words))):
             return nothing
-        places, hashes = (np.concatenate(arrays) for arrays in zip(*self._candidates(words), strict=True))
+        places, hashes = (np.concatenate(arrays) for arrays in zip(*candidates, strict=True))
         passed = self._sieve.places(hashes)
         passed = passed[np.argsort(hashes[passed])]  # searching in order spares the processor's cache
         places, hashes = places[passed], hashes[passed]
@@ -100,7 +100,8 @@ class PhraseIndex:
             return None
         text = without_comments(block)
         runs = mark_runs(text)
-        places = self._mark_sieve.places(runs)
+        if not len(places := self._mark_sieve.places(runs)):
+            return None
         runs = runs[places]
         places = places[self._mark_runs.take(self._mark_runs.searchsorted(runs), mode="clip") == runs]
         return structure_of(text, list(spans_around(text, places)))[0] if len(places) else None
@@ -108,10 +109,10 @@ class PhraseIndex:
     def _candidates(self, words: Words) -> Iterator[tuple[Indices, Hashes]]:
         # In a table, the lengths of the words rule out most places, and cost less than a look in the sieve.
         shaped = np.flatnonzero(self._is_anchor_shape.take(words.shapes))
-        anchored = shaped[self._anchors.places(words.shingles(shaped))]
-        yield anchored, words.shingles(anchored)
-        places = anchored[anchored + LONG_WORDS <= len(words)]
-        yield places, words.long_shingles(places)
+        if len(anchored := shaped[self._anchors.places(words.shingles(shaped))]):
+            yield anchored, words.shingles(anchored)
+            places = anchored[anchored + LONG_WORDS <= len(words)]
+            yield places, words.long_shingles(places)
         for length in self._short_lengths:
             runs = words.short_runs(length)
             places = self._sieve.places(runs)
@@ -120,7 +121,7 @@ class PhraseIndex:
             # A row may be a line with its columns in any order, or stand in order among other words.
             firsts, _, hashes = words.unordered_lines()
             yield firsts, hashes
-            for length in self._row_lengths:
+            for length in self._row_lengths if len(anchored) else ():
                 places = anchored[anchored + 4 >= length] + 4 - length
                 yield places, words.unordered_runs(places, length)
 
