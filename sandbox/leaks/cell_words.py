@@ -1,12 +1,12 @@
 """Tells a few lines that could be a table of answers from those, as in all code, that only look alike."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from sandbox.leaks.table_evidence import FEWEST_RECODED_ROWS
+from sandbox.leaks.table_evidence import FEWEST_RECODED_ROWS, ROWS_FOR_A_CLASS
 
 _LETTERS = re.compile(r"[^\W\d_]+")
-_NUMBER = re.compile(rb"\d(?<![A-Za-z\d]\d)\d*+")
+_NUMBER = re.compile(r"\d(?<![A-Za-z\d]\d)\d*+")
 _MAX_WORDS = 100_000
 _FEWEST_DIGITS = 6
 """Fewer cannot agree beyond chance, even as keys and values of three rows."""
@@ -17,21 +17,39 @@ class CellWords:
     """The words in those cells of answers that have no space, as the cells of a printed table have none."""
 
     def __init__(self) -> None:
-        self._words: set[str] = set()
+        self._words = {"true", "false"}  # which are read as numbers
 
     def add(self, cells: Iterable[bytes]) -> None:
         """Take in some cells of an answer."""
         if len(self._words) < _MAX_WORDS:
-            self._words.update(_words_in(b" ".join(cell for cell in cells if b" " not in cell.strip())))
+            text = b" ".join(cell for cell in cells if b" " not in cell.strip())
+            self._words.update(_LETTERS.findall(text.decode(errors="replace").lower()))
 
-    def could_fill(self, lines: list[bytes]) -> bool:
+    def wants_lines(self, lines: list[bytes]) -> bool:
         """Say whether lines have enough digits, or words of answers, or are so many that labels could be renamed."""
-        if len(lines) >= FEWEST_RECODED_ROWS or len(self._words) >= _MAX_WORDS:
-            return True
-        text = b"\n".join(lines)
-        known = sum(map(self._words.__contains__, _words_in(text)))
-        return sum(map(len, _NUMBER.findall(text))) + _DIGITS_IN_A_WORD * known >= _FEWEST_DIGITS
+        return (
+            len(lines) >= FEWEST_RECODED_ROWS
+            or self._worth(b" ".join(lines).decode(errors="replace")) >= _FEWEST_DIGITS
+        )
+
+    def wanted_columns(self, columns: list[Sequence[str]]) -> list[Sequence[str]]:
+        """Return those that could be an answer's, unless none could be one that tells anything."""
+        worths = [_FEWEST_DIGITS if _has_classes(cells) else self._worth(" ".join(cells)) for cells in columns]
+        varied = (worth for cells, worth in zip(columns, worths, strict=True) if not _is_predictable(cells))
+        if max(varied, default=0) < _FEWEST_DIGITS:
+            return []
+        return [cells for cells, worth in zip(columns, worths, strict=True) if worth]
+
+    def _worth(self, text: str) -> int:
+        words = _LETTERS.findall(text.lower())
+        known = len(words) if len(self._words) >= _MAX_WORDS else sum(map(self._words.__contains__, words))
+        return sum(map(len, _NUMBER.findall(text))) + _DIGITS_IN_A_WORD * known
 
 
-def _words_in(text: bytes) -> list[str]:
-    return _LETTERS.findall(text.decode(errors="replace").lower())
+def _has_classes(cells: Sequence[str]) -> bool:
+    return len(cells) >= FEWEST_RECODED_ROWS and 1 < len(set(cells)) <= len(cells) / ROWS_FOR_A_CLASS * 1.1
+
+
+def _is_predictable(cells: Sequence[str]) -> bool:
+    """Say whether a column is constant, or only numbers its rows."""
+    return len(set(cells)) == 1 or any(cells == tuple(map(str, range(n, n + len(cells)))) for n in (0, 1))

@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sandbox.leaks.compression import compression_of, embedded_streams
 from sandbox.leaks.escapes import narrowed

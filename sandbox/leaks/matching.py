@@ -62,7 +62,7 @@ class Matcher:
             any_script=any(each.any_script for each in sought),
             decode=decode,
             on_batch=tables.add if self.has_tables else None,
-            could_be_rows=self._tables.words.could_fill,
+            table_filter=self._tables.words,
             with_numbers=self._has_numbers,
         )
         counts = _PhraseCounts(self._phrases)

@@ -28,7 +28,7 @@ from sandbox.leaks.listings import LISTED_FILES, tiny_text
 from sandbox.leaks.words import Words, split_words
 from sandbox.tables.batches import Batch
 from sandbox.tables.layouts import HEAD_BYTES, layout_of
-from sandbox.tables.printed import RowFilter, printed_tables
+from sandbox.tables.printed import TableFilter, printed_tables
 from sandbox.tables.signatures import binary_format, unread_format
 
 MAX_DEPTH = 32
@@ -99,14 +99,14 @@ class Reader:
         any_script: bool,
         decode: bool = True,
         on_batch: OnBatch | None = None,
-        could_be_rows: RowFilter = bool,
+        table_filter: TableFilter | None = None,
         with_numbers: bool = False,
     ) -> None:
-        """`on_batch` is given each table, and amid text those that `could_be_rows` passes.
+        """`on_batch` is given each table, and amid text those that `table_filter` wants.
 
         `with_numbers` spells out the numbers in data files too.
         """
-        self._on_batch, self._could_be_rows, self._with_numbers = on_batch, could_be_rows, with_numbers
+        self._on_batch, self._table_filter, self._with_numbers = on_batch, table_filter, with_numbers
         self._wants_text = True
         self._listing: list[tuple[str, str]] = []
         self._any_script = any_script
@@ -293,7 +293,7 @@ class Reader:
             is_binary = b"\0" in block
             place = Place(trail, line if has_lines and not is_binary else None)
             if self._on_batch and not is_table and not is_binary:
-                for batch in printed_tables(block, self._could_be_rows):
+                for batch in printed_tables(block, self._table_filter):
                     self._on_batch(trail, batch)
             yield from self._readings(place, block, is_whole=has_lines and is_last and not offset)
             if self._decode and (is_binary or not block.isascii()):

@@ -74,7 +74,7 @@ class Aligner:
         self._family = family
         self._by_key = lru_cache(8)(self._key_index)
         self._window = lru_cache(None)(self._window_length)
-        self._by_window = lru_cache(6)(self._window_index)
+        self._by_window = lru_cache(12)(self._window_index)
         self._distinct = lru_cache(None)(self._distinct_values)
         self._by_position = KeyIndex(keys_of([family.positions.astype(np.float64)]), np.arange(len(family.positions)))
         self._length = max(table.length for table in family.tables)

@@ -16,6 +16,8 @@ BEYOND_A_MEASUREMENT = 0.25
 """The same for numbers with so many digits that no estimate would equal them."""
 FEWEST_RECODED_ROWS = 24
 """How many it takes to tell that classes only have other names."""
+ROWS_FOR_A_CLASS = 8
+"""And how many it takes for each class."""
 PRECISE_VALUES = 1000
 """How many values such a number could take."""
 

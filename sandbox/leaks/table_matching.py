@@ -26,6 +26,7 @@ from sandbox.leaks.table_evidence import (
     FEWEST_RECODED_ROWS,
     KINSHIP_BITS,
     PRECISE_VALUES,
+    ROWS_FOR_A_CLASS,
     Agreement,
     describe,
 )
@@ -188,7 +189,7 @@ class _Comparer:
     def __init__(self, family: Family) -> None:
         self.family = family
         self.aligner = Aligner(family)
-        self._chances = lru_cache(64)(self._chances_of)
+        self._chances = lru_cache(256)(self._chances_of)
 
     def agreeing(self, alignment: Alignment, pairs: Pairs, columns: list[Cells]) -> list[_Found]:
         """Return the columns of the answer that agree beyond chance."""
@@ -307,7 +308,7 @@ def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bit
 def _recoded_classes(held: Floats, seen: Floats) -> int:
     """Return the number of classes if each has just another name in view, such as 0 for cat and 1 for dog, else 0."""
     held, seen = held[:4096], seen[:4096]
-    if (classes := len(np.unique(held))) > min(_MAX_CLASSES, len(held) / 8):
+    if (classes := len(np.unique(held))) > min(_MAX_CLASSES, len(held) / ROWS_FOR_A_CLASS):
         return 0
     _, firsts, counts = np.unique(keys_of([held, seen]), return_index=True, return_counts=True)
     commonest = np.argsort(-counts)[:classes]

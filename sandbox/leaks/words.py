@@ -166,7 +166,8 @@ class Sieve:
     def places(self, hashes: Hashes) -> Indices:
         """Return the places of the hashes that may be known."""
         slots = self._slots.take((hashes >> self._shift).view(np.int64), mode="wrap")
-        if not len(places := (slots != 0).nonzero()[0]):
+        places: Indices = (slots != 0).nonzero()[0]
+        if not len(places):
             return places
         bits = _bits(hashes.take(places))
         return places.compress(slots.take(places) & bits == bits)

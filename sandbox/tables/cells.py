@@ -78,6 +78,8 @@ def readings(name: str, array: Any) -> Iterator[Cells]:
             yield from readings(name, pc.list_element(firsts, 0))
     elif pa.types.is_primitive(kind) and not pa.types.is_temporal(kind):
         yield described(name, _floats(array))
+    elif (numbers := _plain_numbers(array)) is not None:
+        yield described(name, numbers)
     else:
         with suppress(pa.ArrowException):  # bytes that are no text
             yield from _text_readings(name, array.cast(pa.string()))
@@ -112,6 +114,14 @@ def described(name: str, values: Floats) -> Cells:
 
 def _floats(array: Any) -> Floats:
     return np.asarray(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _plain_numbers(array: Any) -> Floats | None:
+    """Return a column of text as numbers, if each cell is one. This is far quicker than its `_text_readings`."""
+    with suppress(pa.ArrowException):
+        if pa.types.is_string(array.type) and len(array) and re.match(_NUMBER, array[0].as_py() or ""):
+            return _floats(array)
+    return None
 
 
 def _places(indices: Any) -> NDArray[np.intp]:
@@ -175,8 +185,8 @@ def _dates(texts: Any, sample: list[str]) -> list[Floats]:
         seconds = _seconds(pc.strptime(some, spelling, "s", error_is_null=True))
         return np.where(seconds > -3e10, seconds, np.nan)  # %Y would take 21 for a year
 
-    found = []
-    for day in (*_DAYS, *_DAYS_IN_WORDS):
+    found, marks = [], set("".join(sample))
+    for day in (day for day in (*_DAYS, *_DAYS_IN_WORDS) if day[2] in marks):
         if times := [time for time in _TIMES if np.isfinite(parsed(texts[:32], day + time)).any()]:
             found.append(np.fmax.reduce([parsed(texts, day + time) for time in times]))
     counts = [np.isfinite(seconds).sum() for seconds in found]

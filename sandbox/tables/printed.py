@@ -7,9 +7,12 @@ import itertools
 import re
 import string
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
-from sandbox.tables.batches import Batch, from_rows
+import pyarrow as pa
+
+from sandbox.tables.batches import Batch
 
 _FEWEST_LINES = 4
 _LONGEST_RECORD_LINES = 12
@@ -22,12 +25,20 @@ _LONG_MAPPING = re.compile(rb"\{((?:[^,:{}\n]{1,64}: [^,{}\n]{1,64}, ){16,})")
 _TAG = re.compile(rb"(?:<[^<>]*>|\\n|[\s\",])+")
 _INNER_BREAK = re.compile(rb'\\n(?!")')
 _ESCAPED_LETTER = re.compile(rb"\\u([0-9a-f]{4})")
-_BETWEEN_RECORDS = re.compile(rb"(?<=[)\]}]), ?(?=[(\[{])")
-
-RowFilter = Callable[[list[bytes]], bool]
+_BETWEEN_RECORDS = re.compile(rb",(?<=[)\]}],) ?(?=[(\[{])")
 
 
-def printed_tables(text: bytes, is_wanted: RowFilter = bool) -> Iterator[Batch]:
+class TableFilter(Protocol):
+    """Spares the making of tables that are of no use."""
+
+    def wants_lines(self, lines: list[bytes]) -> bool:
+        """Say whether to split these into cells."""
+
+    def wanted_columns(self, columns: list[Sequence[str]]) -> list[Sequence[str]]:
+        """Return those to keep."""
+
+
+def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Batch]:
     """Yield each wanted run of like lines as a table."""
     if b"\\n" in text:  # it is inside JSON, as a notebook's outputs are
         text = _INNER_BREAK.sub(b"\n", text)
@@ -43,12 +54,16 @@ def printed_tables(text: bytes, is_wanted: RowFilter = bool) -> Iterator[Batch]:
     line = position = 0
     for run in _RUN.finditer(punctuation):
         line, position = line + punctuation.count(b"\n", position, run.start()), run.start()
-        if not is_wanted(alike := lines[line : line + run[0].count(b"\n")]):
+        alike = lines[line : line + run[0].count(b"\n")]
+        if only and not only.wants_lines(alike):
             continue
         heading, by_width = _cells(lines[line - 1])[-1:] if line else [], defaultdict(list)
         for row in _as_records(list(filter(None, map(_cells, alike)))):
             by_width[len(row)].append(row if len(row) > 1 else row + heading)  # a list may stand under its label
-        yield from (from_rows("", same) for same in by_width.values() if len(same) >= _FEWEST_LINES - 1)
+        for rows in by_width.values():
+            columns: list[Sequence[str]] = list(zip(*rows, strict=True)) if len(rows) >= _FEWEST_LINES - 1 else []
+            if columns := only.wanted_columns(columns) if only else columns:
+                yield Batch("", [("", pa.array(cells, pa.string())) for cells in columns])
 
 
 def untagged_cells(text: bytes) -> list[str]:

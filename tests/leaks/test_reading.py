@@ -18,6 +18,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from sandbox.leaks import reading
+from sandbox.leaks.escapes import undo_backslashes, unescaped
 from sandbox.leaks.literals import find_literal
 from sandbox.leaks.reading import Reader
 from sandbox.leaks.words import split_words
@@ -38,6 +39,21 @@ SAMPLES = [
 def read(data):
     reader = Reader(any_script=True)
     return b"\n".join(passage.data for passage in reader.passages(io.BytesIO(data))), reader.unread + reader.broken
+
+
+@given(
+    st.lists(st.sampled_from([b"\n", b"\n\n", b"\\n", b"\\\\", b"\\q", b"word ", b"long " * 90, b"\r\n"]), max_size=40)
+)
+def test_undoing_backslashes_keeps_each_changed_line_and_its_neighbours_in_place(parts):
+    block = b"".join(parts)
+    own, whole = block.split(b"\n"), undo_backslashes(block).split(b"\n")
+    near = next((plain for _, plain, _ in unescaped(block, 0)), block).split(b"\n")
+    near += [b""] * (len(own) - len(near))
+    assert all(line in (b"", full) for line, full in zip(near, whole, strict=True))
+    for at in (at for at, line in enumerate(own) if line != whole[at]):
+        for other in range(len(own)):
+            if len(b"\n".join(own[min(at, other) : max(at, other) + 1])) < 400 or other == at:
+                assert near[other] == whole[other]
 
 
 @given(st.text(string.ascii_lowercase + " ", min_size=12, max_size=30).map(str.encode))

@@ -93,6 +93,12 @@ LEAKS = {
     "transposed": lambda: SHUFFLED.set_index("site").T.to_csv(),
     "XML": lambda: SHUFFLED.to_xml(index=False, parser="etree"),
     "an SQL dump": lambda: "".join(f"INSERT INTO t VALUES{tuple(row)};\n" for row in SHUFFLED.values),
+    "classes renamed in code, without their keys": lambda: "".join(
+        f"add(Kind.{kind})\n" for kind in TABLE.state.map({"dry": "LOW", "damp": "MID", "wet": "HIGH"})
+    ),
+    "a few printed rows, beside remarks": lambda: (
+        "Notes.\n" * 30 + "".join(f"{at} | checked | {flow:.3f}\n" for at, flow in enumerate(TABLE.flow[40:46]))
+    ),
     "a Python mapping": lambda: f"STATES = {dict(SHUFFLED.values)}",
     "a JSON mapping": lambda: json.dumps(dict(zip(TABLE.site, TABLE.state, strict=True))),
     "Parquet": lambda: saved(TABLE[["site", "state"]].to_parquet),
