@@ -9,14 +9,15 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sandbox.evidence.codec import to_json
 from sandbox.paths.files import sha256_of, unlock, walk
 from sandbox.paths.git_files import object_store, staged_digest
-from sandbox.paths.names import join, nearest
+from sandbox.paths.host import HostFiles
+from sandbox.paths.names import join, name_of, nearest
 from sandbox.plan.model import OUTPUT, Entry, Plan
 from sandbox.plan.sources import in_bytecode_folder
 from sandbox.runtime.collect import MAX_DEPTH, MAX_FILES, MAX_PATH_BYTES, copy_redacted
@@ -203,6 +204,7 @@ class _Copies:
 
     def __init__(self, plan: Plan, root: Root) -> None:
         self.complete, self._lasts = True, bool(plan.lasts_in)
+        self._is_its_own = cache(self._stays_in_the_sandbox)
         self._entries: dict[str, list[Entry]] = {}
         for entry in plan.entries:
             self._entries.setdefault(entry.guest_path, []).append(entry)
@@ -220,13 +222,18 @@ class _Copies:
 
     def has(self, guest_path: str) -> bool:
         is_ours = guest_path != OUTPUT and nearest(guest_path, self._entries) in self._folders
-        return is_ours and not (self._lasts and self._is_installed(guest_path))
+        return is_ours and not (self._lasts and self._is_its_own(guest_path))
 
-    def _is_installed(self, guest_path: str) -> bool:
-        """An environment that was made in a named sandbox is for that sandbox, and no change to review."""
+    def _stays_in_the_sandbox(self, guest_path: str) -> bool:
+        """A named sandbox's caches, and the environments that it made, are no change to review."""
+        if guest_path in self._folders or not nearest(guest_path, self._folders):
+            return False
+        if self._is_its_own(os.path.dirname(guest_path)):
+            return True
+        if os.path.lexists(original := self.host_path(guest_path)):  # so a mark cannot hide the project's own files
+            return _is_cache(original)
         path = self.readable_path(guest_path)
-        is_environment = path.endswith("/node_modules") or os.path.exists(f"{path}/pyvenv.cfg")
-        return is_environment and not os.path.lexists(self.host_path(guest_path))
+        return path.endswith("/node_modules") or os.path.exists(f"{path}/pyvenv.cfg") or _is_cache(path)
 
     def walk(self) -> Iterator[tuple[str, _Look]]:
         """Yield all that the writable entries hold, following no link."""
@@ -242,13 +249,20 @@ class _Copies:
         guest_path, path = join(top, name), join(self._folders[top], name)
         if guest_path == OUTPUT or (look := _look(path)) is None or not stat.S_ISDIR(look.mode):
             return False
-        if self._lasts and self._is_installed(guest_path):
+        if self._lasts and self._is_its_own(guest_path):
             return False
         unlock(path, look.mode)
         too_deep = guest_path.count("/") - top.count("/") >= MAX_DEPTH or len(os.fsencode(guest_path)) > MAX_PATH_BYTES
         if too_deep and os.listdir(path):
             self.complete = False
         return not too_deep
+
+
+def _is_cache(path: str) -> bool:
+    if os.path.exists(f"{path}/CACHEDIR.TAG"):
+        return True
+    rules = HostFiles().read(f"{path}/.gitignore", 4096) if name_of(path).startswith(".") else None
+    return [rule for rule in (rules or b"").splitlines() if rule and not rule.startswith(b"#")] == [b"*"]
 
 
 class _Store:

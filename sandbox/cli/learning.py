@@ -19,6 +19,7 @@ from sandbox.paths.host import HostFiles
 from sandbox.paths.names import absolute, is_within, lineage, name_of, nearest, rebase, shorten
 from sandbox.plan.destinations import RESERVED
 from sandbox.plan.model import HOME, WORKSPACE, Plan
+from sandbox.policy.hosts import HostList, parse_host_rule
 from sandbox.runtime.egress.addresses import as_address, is_public
 
 _NEVER = (*RESERVED, "/run", "/var/run", "/tmp/.X11-unix")  # noqa: S108 - sockets and the host's own state
@@ -77,7 +78,10 @@ def learn(plan: Plan, events: Iterable[Event], result: FoldResult) -> Lesson:
                 lesson.withheld[shorten(host_path, plan.project)] = reason
                 del paths[host_path]
     contacts = (re.sub(r":(80|443)$", "", one.path) for one in result.findings if one.access == "contact")
-    lesson.hosts = [host for host in dict.fromkeys(contacts) if _is_public(host)]
+    listed = HostList(plan.allow_hosts, plan.deny_hosts)
+    reasons = {contact: _why_not_host(listed, contact) for contact in contacts if contact}
+    lesson.hosts = [contact for contact, reason in reasons.items() if not reason]
+    lesson.withheld |= {contact: reason for contact, reason in reasons.items() if reason}
     return lesson
 
 
@@ -139,7 +143,15 @@ def _may_be_credential(path: str) -> bool:
     return stat.S_ISREG(mode) and bool(_CREDENTIAL_TEXT.search(HostFiles().read(path, _HEAD_BYTES) or b""))
 
 
-def _is_public(host: str) -> bool:
+def _why_not_host(listed: HostList, contact: str) -> str | None:
     """An address on your own network is for you to think of."""
-    address = as_address(re.sub(r"(?<=[\d\]]):\d+$", "", host).strip("[]"))
-    return bool(host) and (address is None or is_public(address))
+    try:
+        rule = parse_host_rule(contact)
+    except ValueError:
+        return "it is no host"
+    if listed.denies(rule.host, rule.port):
+        return "it is denied"
+    if listed.allows(rule.host, rule.port or 443):
+        return "it is allowed already, so see the refusal above"
+    address = as_address(rule.host)
+    return None if address is None or is_public(address) else "it is a private address"

@@ -17,8 +17,14 @@ from sandbox.store.named import all_named, require_known, use_named
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
     """List the sandboxes that `exec --name` keeps."""
-    if context.invoked_subcommand:
-        return
+    if not context.invoked_subcommand:
+        context.invoke(list_named, as_json=as_json)
+
+
+@command.command("list")
+@json_option
+def list_named(as_json: bool) -> None:
+    """List them, as `sandbox named` alone does."""
     rows = [(named, disk_usage([str(named.dir)])[0]) for named in all_named()]
     if as_json:
         found = [{"name": one.name, "cwd": one.cwd, "size_bytes": used, **one.view} for one, used in rows]

@@ -46,8 +46,18 @@ def test_a_name_keeps_its_work_and_follows_the_project(tmp_path, backend):
     assert (cli("apply", "--skip", "both", cwd=tmp_path).returncode, (tmp_path / "ours").read_text()) == (0, "24")
 
     assert [one["name"] for one in json.loads(cli("named", "--json").stdout)["sandboxes"]] == ["dev"]
+    assert cli("named", "list").stdout == cli("named").stdout
     assert cli("named", "remove", "dev").returncode == 0
     assert run("ls -A ~ .") == ".:\noutput\n\n/home/agent:\n"
+
+
+def test_caches_stay_in_a_named_sandbox_and_their_mark_hides_nothing_of_the_project(tmp_path):
+    write_tree(tmp_path, {"old/CACHEDIR.TAG": "", "old/deep/entry": "1", "old/kept": "1", "src/a": "1"})
+    script = """echo 2 | tee old/deep/entry src/a; mkdir new .own report; touch new/CACHEDIR.TAG src/CACHEDIR.TAG
+        printf '# by a tool\\n\\n*\\n' | tee .own/.gitignore report/.gitignore"""
+    assert shell(script, "--name", "dev", "--write", ".", cwd=tmp_path).returncode == 0
+    assert shell("cat old/deep/entry", "--name", "dev", cwd=tmp_path).stdout == "2\n"
+    assert set(changed(tmp_path)) - {"report"} == {"report/.gitignore", "src/CACHEDIR.TAG", "src/a"}
 
 
 def test_a_named_sandbox_and_the_host_take_turns_to_commit(tmp_path):
@@ -139,6 +149,13 @@ def test_learn_offers_what_was_missed_and_no_credential(tmp_path):
         "mine && cat a.txt ~/.gitconfig notes/b && echo > src/c", *shlex.split(" ".join(flags)), cwd=tmp_path, env=env
     )
     assert (again.returncode, again.stdout) == (0, "ab")
+
+
+def test_learn_offers_nothing_that_was_given_or_that_every_look_up_reads(tmp_path):
+    script = "getent hosts localhost; curl -sm9 http://localhost.test:81; curl -sm9 http://other.test"
+    said = shell(script, "--learn", "--allow-host", "*.test", "--deny-host", "other.test", cwd=tmp_path).stderr
+    assert said.partition("review and add:\n")[2].split() == ["--allow-host", "localhost.test:81"]
+    assert "not offered: other.test: it is denied" in said
 
 
 def test_learn_offers_a_fold_no_answer(tmp_path):

@@ -121,7 +121,7 @@ class Dialer:
         if permitted != found and (proxy or not permitted):
             refused = next(address for address in found if address not in permitted)
             raise forbidden(
-                f"{destination.host} is at {refused}, which is not a public address, and network.allow does not name it"
+                f"{destination.host} is at {refused}, which is not a public address: to reach it, allow {refused} too"
             )
         if proxy is None:
             return await _connect(destination, permitted)
