@@ -58,6 +58,7 @@ class Store(Generic[T]):
         """Write what was used, and as much of the rest as there is room for."""
         if not self._changed:
             return
+        self._changed = False
         unused = dict(itertools.islice(self._stored.items(), max(_UNUSED_ENTRIES_KEPT, len(self._used))))
         body = msgspec.msgpack.encode(self._used | unused)
         with suppress(OSError):

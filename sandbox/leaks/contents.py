@@ -13,6 +13,7 @@ from sandbox.leaks.cache import Digests, Store
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.matches import AnswerMatch, ContentMatches
 from sandbox.paths.files import open_regular
+from sandbox.plan.planner import Planner
 
 if TYPE_CHECKING:
     from sandbox.leaks.matching import Matcher
@@ -24,17 +25,17 @@ SMALLEST_TOOL_FILE_BYTES = 32
 class Contents:
     """Answers from the cache when it can, and otherwise scans."""
 
-    def __init__(self, catalogue: Catalogue, digests: Digests) -> None:
-        self._catalogue = catalogue
-        self._digests = digests
-        self._store = Store(key := catalogue.key(), ContentMatches)
+    def __init__(self, planner: Planner) -> None:
+        self._digests = Digests(str(planner.policy.root))
+        self.catalogue = Catalogue(planner, self._digests)
+        self._store = Store(key := self.catalogue.key(), ContentMatches)
         self._facts = Store(f"facts of {key}", bool)
 
     def in_data(self, data: bytes) -> ContentMatches:
         """Scan something that we hold in memory."""
         digest = hashlib.sha256(data).hexdigest()
         if (matches := self._store.get(digest)) is None:
-            matches = self._with_copies(self._matcher.scan(io.BytesIO(data)), self._catalogue.copies.get(digest, []))
+            matches = self._with_copies(self._matcher.scan(io.BytesIO(data)), self.catalogue.copies.get(digest, []))
             self._store.put(digest, matches)
         return matches
 
@@ -71,7 +72,7 @@ class Contents:
 
     def in_tool_file(self, host_path: str, size_bytes: int) -> ContentMatches:
         """Look only for an exact copy, which needs no reading unless the size is an answer's."""
-        if size_bytes not in self._catalogue.copy_sizes:
+        if size_bytes not in self.catalogue.copy_sizes:
             return ContentMatches()
         try:
             if size_bytes < SMALLEST_TOOL_FILE_BYTES:
@@ -88,18 +89,19 @@ class Contents:
 
     def save(self) -> None:
         """Keep what was learned for the next scan."""
+        self._digests.save()
         self._store.save()
         self._facts.save()
 
     def _copies(self, host_path: str, digest: str) -> list[int]:
         """Return the answers that a file equals by more than chance, or is a hard link to."""
-        return self._catalogue.copies.get(digest, []) + self._hard_links(host_path)
+        return self.catalogue.copies.get(digest, []) + self._hard_links(host_path)
 
     def _hard_links(self, host_path: str) -> list[int]:
         if os.stat(host_path).st_nlink == 1:
             return []
-        equal = self._catalogue.by_digest.get(self._digests.of(host_path), [])
-        return [number for number in equal if os.path.samefile(host_path, self._catalogue.answers[number].host_path)]
+        equal = self.catalogue.by_digest.get(self._digests.of(host_path), [])
+        return [number for number in equal if os.path.samefile(host_path, self.catalogue.answers[number].host_path)]
 
     @staticmethod
     def _with_copies(matches: ContentMatches, copies: list[int]) -> ContentMatches:
@@ -113,9 +115,9 @@ class Contents:
     def _matcher(self) -> "Matcher":
         from sandbox.leaks.matching import Matcher  # brings numpy, which a repeat of a scan does without
 
-        files = [answer for answer in self._catalogue.answers if answer.record is None]
+        files = [answer for answer in self.catalogue.answers if answer.record is None]
         try:
-            matcher = Matcher(self._catalogue)
+            matcher = Matcher(self.catalogue)
             changed = next((answer for answer in files if self._digests.of(answer.host_path) != answer.digest), None)
         except OSError as error:
             raise SandboxError(f"the leak scan could not read an answer: {error}", "try again") from error

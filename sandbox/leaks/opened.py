@@ -1,11 +1,8 @@
 """Scans the files that only a finished trial can name: those that its agent opened, or was brought."""
 
 import threading
-from functools import lru_cache
 
 from sandbox.evidence.scans import FoldLeaks
-from sandbox.leaks.cache import Digests
-from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.clues import Origin, third_party_clues
 from sandbox.leaks.contents import Contents
 from sandbox.leaks.findings import FoldJudge
@@ -15,6 +12,23 @@ from sandbox.plan.planner import Planner
 
 _one_at_a_time = threading.Lock()
 """Trials end in threads, and share the index, the cache and the bound on memory."""
+_MOST_KEPT = 4
+_kept: dict[tuple[Planner, tuple[str, ...]], Contents] = {}
+"""By planner and answers in the image, since a catalogue knows only the images that had been fetched before it."""
+
+
+def keep_for_trials(planner: Planner, contents: Contents) -> None:
+    """Hand over the index of a finished scan, so that it need not be built again."""
+    with _one_at_a_time:
+        _keep((planner, ()), contents)
+
+
+def _keep(key: tuple[Planner, tuple[str, ...]], contents: Contents) -> Contents:
+    _kept.pop(key, None)
+    _kept[key] = contents
+    if len(_kept) > _MOST_KEPT:
+        del _kept[next(iter(_kept))]
+    return contents
 
 
 class OpenedFiles:
@@ -23,7 +37,8 @@ class OpenedFiles:
     def __init__(self, planner: Planner, plan: Plan) -> None:
         in_image = tuple(answer.host_path for answer in plan.answers if nearest(answer.host_path, plan.layers.lower))
         with _one_at_a_time:
-            self._digests, self._catalogue, self._contents = _shared(planner, in_image)
+            self._contents = _keep((planner, in_image), _kept.get((planner, in_image)) or Contents(planner))
+        self._catalogue = self._contents.catalogue
         self._judge = FoldJudge(planner, self._catalogue, plan, [])
         self._nothing = FoldLeaks(fold=plan.fold)
 
@@ -38,13 +53,4 @@ class OpenedFiles:
     def close(self) -> None:
         """Save the cache."""
         with _one_at_a_time:
-            self._digests.save()
             self._contents.save()
-
-
-@lru_cache(maxsize=4)
-def _shared(planner: Planner, answers_in_image: tuple[str, ...]) -> tuple[Digests, Catalogue, Contents]:
-    """A catalogue knows the answers in only those images that had been fetched when it was made."""
-    digests = Digests(str(planner.policy.root))
-    catalogue = Catalogue(planner, digests)
-    return digests, catalogue, Contents(catalogue, digests)

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 
 from sandbox.evidence.scans import FoldLeaks
 from sandbox.leaks.allowing import Allowances
-from sandbox.leaks.cache import Digests
-from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.clues import Clues
 from sandbox.leaks.contents import Contents
 from sandbox.leaks.findings import FoldJudge
+from sandbox.leaks.opened import keep_for_trials
 from sandbox.plan.planner import Planner
 
 
@@ -23,9 +22,8 @@ def scan_folds(planner: Planner, fold_ids: Iterable[str]) -> dict[str, FoldLeaks
         return {fold: FoldLeaks(fold=fold) for fold in fold_ids}
     for fold in (fold_ids := list(fold_ids)):
         planner.image(fold)  # before the catalogue, since answers may be in it
-    digests = Digests(str(policy.root))
-    catalogue = Catalogue(planner, digests)
-    contents = Contents(catalogue, digests)
+    contents = Contents(planner)
+    catalogue = contents.catalogue
     clues = Clues(planner, catalogue, contents, is_exempt=Allowances(policy, None).cover)
     results = {}
     try:
@@ -36,6 +34,6 @@ def scan_folds(planner: Planner, fold_ids: Iterable[str]) -> dict[str, FoldLeaks
             plan = planner.plan(fold)
             results[fold] = FoldJudge(planner, catalogue, plan, unread_answers).judge(clues.of(plan))
     finally:  # a scan that was interrupted goes on from where it stopped
-        digests.save()
         contents.save()
+    keep_for_trials(planner, contents)
     return results
