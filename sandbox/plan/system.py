@@ -24,7 +24,7 @@ _ETC = (
     *("pki/ca-trust/extracted", "pki/tls/cert.pem", "pki/tls/certs/ca-bundle.crt", "pki/tls/openssl.cnf"),
     *("crypto-policies/back-ends", "localtime", "timezone", "locale.alias", "os-release", "debian_version"),
     *("protocols", "services", "mime.types", "magic", "fonts", "terminfo", "inputrc", "papersize"),
-    *("host.conf", "gai.conf", "matplotlibrc", "R", "maven/m2.conf", "maven/logging"),
+    *("host.conf", "gai.conf", "gnutls/config", "matplotlibrc", "R", "maven/m2.conf", "maven/logging"),
 )
 _ETC_VERSIONED = ("python3.*", "java", "java-*", "ImageMagick-*", "ld-musl-*.path")
 _LINK_FARMS = ("/etc/alternatives", "/etc/ssl/certs")
