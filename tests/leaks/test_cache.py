@@ -8,6 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandbox.leaks import cache, matching
+from sandbox.leaks.opened import OpenedFiles
+from sandbox.leaks.scan import scan_folds
+from sandbox.plan.planner import Planner
+from sandbox.policy.loading import load_policy
 from tests.leaks.projects import ANSWER, TOKEN, module, paths, project, scan, scan_all
 from tests.support import CHECKOUT
 
@@ -42,6 +46,19 @@ def test_each_content_is_scanned_once_for_all_folds_names_and_runs(tmp_path, sca
     assert scan_all(root) == first
     assert paths(first["1"].findings) == ["docs/a", "docs/b"]
     assert len(scanned) == len(set(scanned))
+
+
+def test_trials_use_the_index_that_the_scan_built(tmp_path, monkeypatch):
+    root = project(tmp_path, {"elsewhere/copy.py": ANSWER[500:]})
+    planner = Planner(load_policy(root / "sandbox.yaml"))
+    scan_folds(planner, planner.fold_ids)
+    monkeypatch.delattr(matching.Matcher, "__init__")
+    found = {
+        fold: OpenedFiles(planner, planner.plan(fold)).scan("/opt/copy.py", str(root / "elsewhere/copy.py")).findings
+        for fold in ("1", "2")
+    }
+    assert paths(found["1"]) == ["/opt/copy.py"]
+    assert not found["2"]
 
 
 @pytest.mark.parametrize("settling_s", [0, cache.SETTLING_S])
