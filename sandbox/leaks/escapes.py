@@ -7,6 +7,7 @@ import binascii
 import html
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -35,16 +36,16 @@ def undo_backslashes(block: bytes) -> bytes:
     return _BACKSLASH.sub(_unescape, block) if b"\\" in block else block
 
 
-def _undo_backslashes_alone(block: bytes) -> bytes:
+def _undo_near(escapes: re.Pattern[bytes], undo: Callable[[bytes], bytes], block: bytes) -> bytes:
     """Blank the paragraphs that are far from any escape, which the block's own reading has. Most code has a few."""
-    parts, done, at = [], 0, block.find(b"\\")
-    while at >= 0:
-        start = max(block.rfind(b"\n\n", done, max(at - _CONTEXT_BYTES, 0)), done)
-        end = block.find(b"\n\n", at + _CONTEXT_BYTES) % (len(block) + 1)
+    parts, done = [], 0
+    while done < len(block) and (found := escapes.search(block, max(done - _CONTEXT_BYTES + 1, 0))):
+        start = max(block.rfind(b"\n\n", done, max(found.start() - _CONTEXT_BYTES, 0)), done)
+        end = block.find(b"\n\n", found.end() + _CONTEXT_BYTES) % (len(block) + 1)
         parts += [b"\n" * block.count(b"\n", done, start), block[start:end]]
-        done, at = end, block.find(b"\\", max(end - _CONTEXT_BYTES + 1, 0)) if end < len(block) else -1
+        done = end
     near = b"".join(parts)
-    return block if (plain := undo_backslashes(near)) == near else plain
+    return block if (plain := undo(near)) == near else plain
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:
@@ -68,8 +69,6 @@ def undo_markup(block: bytes) -> bytes:
 
 
 def _undo_percents(block: bytes) -> bytes:
-    if b"%" not in block or not _PERCENT.search(block):
-        return block
     return unquote_to_bytes(block.replace(b"+", b" ").replace(b"%0A", b"\r").replace(b"%0a", b"\r"))
 
 
@@ -94,10 +93,10 @@ class Escape(NamedTuple):
 
 
 ESCAPES = (
-    Escape("backslash escapes", b"\\", _undo_backslashes_alone),
+    Escape("backslash escapes", b"\\", partial(_undo_near, _BACKSLASH, undo_backslashes)),
     Escape("quoted-printable", b"=3D", _undo_quoted_printable),
     Escape("HTML or XML", b"&", undo_markup),
-    Escape("URL escapes", b"%", _undo_percents),
+    Escape("URL escapes", b"%", partial(_undo_near, _PERCENT, _undo_percents)),
     Escape("terminal codes", b"\x1b", _undo_terminal_codes),
     Escape("invisible characters", b"\xe2\x80", _drop_invisible),
 )

@@ -27,7 +27,8 @@ _HASHED_BYTES = 256
 _WEIGHTS = np.random.default_rng(0).integers(1 << 63, size=_HASHED_BYTES, dtype=np.uint64)
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _DIGIT = re.compile(rb"\d")
-_MISSING = pa.array(["", "na", "n/a", "nan", "null", "<na>", "nat", "?", "..."])
+_MISSING = ("", "na", "n/a", "nan", "null", "<na>", "nat", "?", "...")
+"""No Arrow array, since making the first one imports pandas, where that is installed."""
 _RESPELLINGS = (
     (r"^true$", "1"),
     (r"^false$", "0"),
@@ -157,7 +158,7 @@ def _values(texts: Any) -> Floats:
     if _DIGIT.search(texts.buffers()[2] or b""):  # compiling the pattern costs more than all else in a short column
         is_number = pc.match_substring_regex(texts, _NUMBER)
         values[_floats(is_number) > 0] = _floats(texts.filter(is_number).cast(pa.float64()))
-    values[_floats(pc.is_in(texts, _MISSING)) > 0] = np.nan
+    values[_floats(pc.is_in(texts, pa.array(_MISSING, pa.string()))) > 0] = np.nan
     return values
 
 
