@@ -252,12 +252,19 @@ def test_the_key_goes_only_to_a_server_that_proves_its_name(start, secure_origin
         ("POST /v1/deployments/d1/run", 403),
         ("POST /v1/memory_stores", 403),
         ("GET /v1/files", 403),
+        ("GET /v1beta/cachedContents", 403),
         ("GET /v1/messages/batches", 403),
         ("GET /v1/chat/completions", 403),
     ],
 )
 def test_no_model_secret_reaches_what_the_provider_keeps(start, origin, line, status):
     assert start(secrets=[secret(origin.url)], values={"KEY": KEY}).request(*line.split(), {}).status == status
+
+
+def test_web_tools_add_only_search_to_the_listed_endpoints(start, origin):
+    gateway = start(secrets=[secret(origin.url, endpoints=("responses",), web_tools=True)], values={"KEY": KEY})
+    paths = ("/responses", "/alpha/search", "/files")
+    assert [gateway.request("POST", path, {}).status for path in paths] == [200, 200, 403]
 
 
 def test_a_secret_may_list_its_endpoints_and_have_a_version(start, origin):

@@ -31,6 +31,8 @@ def message(block):
         {"prompt": {"id": "pmpt_1"}},
         {"model": "gpt-4o-search-preview"},
         {"model": "vendor/model:online"},
+        {"model": "@preset/mine"},
+        {"conversation": "conv_1"},
         message({"type": "document", "source": {"type": "url", "url": URL}}),
         message({"type": "image_url", "image_url": {"url": URL}}),
         message({"type": "input_file", "file_url": URL}),

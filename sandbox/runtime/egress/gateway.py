@@ -24,7 +24,7 @@ from sandbox.runtime.egress.replies import ReplyReader
 from sandbox.runtime.egress.requests import ModelRequest, is_model_path, read_request
 from sandbox.runtime.egress.serving import Log
 from sandbox.runtime.egress.usage import add_tokens
-from sandbox.runtime.egress.web_tools import read_json, web_endpoint, web_tool
+from sandbox.runtime.egress.web_tools import SEARCH_ENDPOINTS, read_json, web_endpoint, web_tool
 from sandbox.runtime.egress.wire import (
     DISCONNECTED,
     Headers,
@@ -220,7 +220,8 @@ class Gateway:
             raise malformed(f"the gateway serves only plain paths under {self.base_path}/")
         below = self._below_base(path).strip("/")
         allowed = (own.strip("/") for secret in self._secrets for own in secret.endpoints or ["*"])
-        if not (self._web_tools or any(fnmatchcase(below, own) for own in allowed)):
+        is_allowed_search = self._web_tools and below.rpartition("/")[2] in SEARCH_ENDPOINTS
+        if not (is_allowed_search or any(fnmatchcase(below, own) for own in allowed)):
             raise forbidden(f"the endpoint /{below} is not among this secret's `endpoints`")
 
     def _target(self, request: h11.Request) -> bytes:

@@ -22,13 +22,19 @@ _WEB_FIELDS = {
     "plugins",
     "datasources",
     "container",
+    # These name something that the provider has stored, and that the gateway let no fold make.
+    "conversation",
+    "cachedcontent",
+    "preset",
 }
 _URL_FIELDS = {"url", "imageurl", "fileurl", "fileuri", "videourl", "audiourl", "documenturl", "serverurl"}
 _WEB_MODEL = re.compile(r"(^|[^a-z])(search|deep-research|sonar|compound|online)($|[^a-z])")
-_WEB_ENDPOINTS = {"search", "web_search", "web_fetch", "mcp", "agents", "sessions", "containers", "threads"}
+SEARCH_ENDPOINTS = {"search", "web_search", "web_fetch"}
+_WEB_ENDPOINTS = {*SEARCH_ENDPOINTS, "mcp", "agents", "sessions", "containers", "threads"}
 _STORES = {
     *("assistants", "batches", "conversations", "deployment_runs", "deployments", "dreams", "environments", "evals"),
     *("files", "fine_tuning", "memory_stores", "skills", "uploads", "user_profiles", "vaults", "vector_stores"),
+    *("cachedcontents", "corpora", "filesearchstores", "presets", "tunedmodels"),
 }
 _AZURE_MODEL = re.compile(r"/deployments/[^/]+(?=/(chat/completions|completions|embeddings|responses)/?$)")
 _LISTING = re.compile(r"/(chat/completions|responses)/?$")
@@ -100,6 +106,8 @@ def _in_field(name: str, field: object) -> str | None:
         return None
     if name == "type" and _WEB_BLOCK.match(field.lower()):
         return f"the tool {field[:60]!a}"
+    if name == "model" and "@preset/" in field:
+        return "a stored preset, which can carry tools"
     if name == "model" and _WEB_MODEL.search(field.lower()):
         return f"the searching model {field[:60]!a}"
     if name in _URL_FIELDS and field and not field.startswith("data:"):
