@@ -1,7 +1,8 @@
 """The plan for one command with no policy. Start-up matters here, so nothing imports pydantic."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from sandbox.errors import UsageError
@@ -60,7 +61,12 @@ def plan_command(
         for paths, writable in ((read, False), (write, True))
         for path in paths
     ]
-    visible += [repository for source in visible for repository in _repository_of(source, visible, exclusions)]
+    visible += [
+        part
+        for source in visible
+        for part in (*_repository_of(source, exclusions), *_submodules_of(source.entry, exclusions))
+        if part.entry.guest_path not in {other.entry.guest_path for other in visible}
+    ]
     system_exclusions = exclusions.copy()
     # Someone who merely stands in /usr/lib still needs it.
     if project != "/usr/local" and nearest(project, _SYSTEM_PROPER) is None:
@@ -106,7 +112,19 @@ def _source(text: str, cwd: str, exclusions: Exclusions, *, writable: bool, has_
     return named_source(entry, spelled, exclusions)
 
 
-def _repository_of(source: Source, visible: Sequence[Source], exclusions: Exclusions) -> Iterator[Source]:
+def _submodules_of(entry: Entry, exclusions: Exclusions) -> Iterator[Source]:
+    """Add the `.git` of each submodule to that of its project. Without it, git takes the submodule for a folder."""
+    tree, guest_tree = os.path.dirname(entry.host_path), os.path.dirname(entry.guest_path)
+    listing = HostFiles().read(f"{tree}/.gitmodules", 1 << 20) if entry.host_path.endswith("/.git") else None
+    for name in re.findall(r'^\s*path\s*=\s*"?(.+?)"?\s*$', os.fsdecode(listing or b""), re.MULTILINE):
+        own = f"{tree}/{name}/.git"  # a path with a link or `..` could lead to another repository
+        if os.path.exists(own) and os.path.realpath(own) == own:
+            inner = replace(entry, host_path=own, guest_path=f"{guest_tree}/{name}/.git")
+            yield named_source(inner, own, exclusions)
+            yield from _submodules_of(inner, exclusions)
+
+
+def _repository_of(source: Source, exclusions: Exclusions) -> Iterator[Source]:
     """Add the repository behind a linked worktree's `.git`, which is only a pointer to it."""
     entry, files = source.entry, HostFiles()
     text = files.read(entry.host_path, 4096) if entry.host_path.endswith("/.git") else None
@@ -117,8 +135,7 @@ def _repository_of(source: Source, visible: Sequence[Source], exclusions: Exclus
     common = os.fsdecode(files.read(f"{on_host}/commondir", 4096) or b".").strip()
     on_host, in_guest = os.path.realpath(absolute(common, on_host)), absolute(common, in_guest)
     # A `.git` file may have come from someone else, so what it names must be a repository.
-    is_repository = os.path.isfile(f"{on_host}/HEAD") and os.path.isdir(f"{on_host}/objects")
-    if is_repository and all(other.entry.guest_path != in_guest for other in visible):
+    if os.path.isfile(f"{on_host}/HEAD") and os.path.isdir(f"{on_host}/objects"):
         yield named_source(replace(entry, host_path=on_host, guest_path=in_guest), on_host, exclusions)
 
 
