@@ -7,34 +7,24 @@ import os
 import re
 import shlex
 import shutil
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from sandbox.cli.credentials import may_be_credential
 from sandbox.evidence.events import Event
 from sandbox.evidence.results import FLAGGED, FoldResult
+from sandbox.leaks.opened import OpenedFiles
 from sandbox.paths.files import walk
 from sandbox.paths.git_files import git_folder
-from sandbox.paths.host import HostFiles
 from sandbox.paths.names import absolute, is_within, lineage, name_of, nearest, rebase, shorten
 from sandbox.plan.destinations import RESERVED
 from sandbox.plan.model import HOME, WORKSPACE, Plan
+from sandbox.plan.planner import Planner
 from sandbox.policy.hosts import HostList, parse_host_rule
 from sandbox.runtime.egress.addresses import as_address, is_public
 
 _NEVER = (*RESERVED, "/run", "/var/run", "/tmp/.X11-unix")  # noqa: S108 - sockets and the host's own state
-_CREDENTIAL_PATH = re.compile(
-    r"(?i)/(\.(ssh|aws|azure|kube|gnupg|docker|claude|codex|password-store)(/|$)|\.config/(gh|gcloud|rclone)(/|$)"
-    r"|([^/]*\.env|\.envrc|\.my\.cnf|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.claude\.json|g?shadow-?|auth\.json|id_[a-z0-9]+)(\.[^/]*)?$"
-    r"|[^/]*(credential|secret|token|password)s?(\.(json|ya?ml|toml|txt|ini))?$|[^/]*\.(key|p12|pfx|jks|kdbx)$)"
-)
-_CREDENTIAL_TEXT = re.compile(
-    rb"""(?i)PRIVATE KEY-----|://[^\s/:@]+:[^\s/@]+@|\b(?:bearer|basic) [\w.+/=-]*\d|authorization:\s*\w+ \w"""
-    # A setting whose value is one word, long or with a digit, as an expression in a program seldom is.
-    rb"""|(?:passw(?:or)?d|secret|token|(?:api|access)[_-]?key)[\w.-]*["']?\s*[=:>]\s*["']?"""
-    rb"""(?=[^\s"'<]{12}|[^\s"'<]*\d)[^\s"'<(\[{]{6,}(?:[\s"'<]|$)"""
-)
-_MOST_LOOKED_AT, _HEAD_BYTES = 5000, 64 << 10
+_MOST_LOOKED_AT = 5000
 
 
 @dataclass(slots=True)
@@ -45,12 +35,15 @@ class Lesson:
     write: dict[str, str] = field(default_factory=dict)
     tools: dict[str, None] = field(default_factory=dict)
     hosts: list[str] = field(default_factory=list)
+    lacks_ports: bool = False
+    """Whether one of them was only looked up."""
     withheld: dict[str, str] = field(default_factory=dict)
     """Why each of these is not offered."""
 
 
-def learn(plan: Plan, events: Iterable[Event], result: FoldResult) -> Lesson:
-    """Find what the host has of all that was missed."""
+def learn(plan: Plan, events: Iterable[Event], result: FoldResult, planner: Planner | None) -> Lesson:
+    """Find what the host has of all that was missed. A plan with answers has a planner."""
+    would_leak = OpenedFiles(planner, plan).would_leak if planner else lambda _: False
     lesson, ran, folders = Lesson(), set[str](), set(plan.env.get("PATH", "").split(":"))
     shown = {entry.guest_path for entry in plan.entries if entry.kind == "visible"}
     for event in events:
@@ -74,23 +67,29 @@ def learn(plan: Plan, events: Iterable[Event], result: FoldResult) -> Lesson:
     for paths in (lesson.read, lesson.write):
         for host_path in sorted(paths):
             is_shown = paths is lesson.write and paths[host_path] in shown
-            if reason := None if is_shown else _why_not(plan, host_path, tried):
+            if reason := None if is_shown else _why_not(plan, host_path, tried, would_leak):
                 lesson.withheld[shorten(host_path, plan.project)] = reason
                 del paths[host_path]
-    contacts = (re.sub(r":(80|443)$", "", one.path) for one in result.findings if one.access == "contact")
+    contacts = (one.path for one in result.findings if one.access == "contact")
     listed = HostList(plan.allow_hosts, plan.deny_hosts)
     reasons = {contact: _why_not_host(listed, contact) for contact in contacts if contact}
-    lesson.hosts = [contact for contact, reason in reasons.items() if not reason]
-    lesson.withheld |= {contact: reason for contact, reason in reasons.items() if reason}
+    offered = [contact for contact, reason in reasons.items() if not reason]
+    lesson.hosts = list(dict.fromkeys(map(_without_web_port, offered)))
+    lesson.lacks_ports = any(parse_host_rule(contact).port is None for contact in offered)
+    lesson.withheld |= {_without_web_port(contact): reason for contact, reason in reasons.items() if reason}
     return lesson
+
+
+def _without_web_port(contact: str) -> str:
+    return re.sub(r":(80|443)$", "", contact)
 
 
 def as_flags(lesson: Lesson, plan: Plan) -> Iterator[str]:
     """Yield a line for each flag."""
     for flag, paths in (("--read", lesson.read), ("--write", lesson.write)):
         for host_path, guest_path in sorted(paths.items()):
-            is_usual = guest_path in (host_path, rebase(host_path, plan.project, WORKSPACE))
-            place = "" if is_usual else ":" + re.sub(f"^{HOME}", "~", guest_path)
+            usual = rebase(host_path, plan.project, WORKSPACE) if is_within(host_path, plan.project) else host_path
+            place = "" if guest_path == usual else ":" + re.sub(f"^{HOME}", "~", guest_path)
             yield f"{flag} {shlex.quote(shorten(host_path, plan.project) + place)}"
     yield from (f"--tool {shlex.quote(name)}" for name in lesson.tools)
     yield from (f"--allow-host {shlex.quote(host)}" for host in lesson.hosts)
@@ -121,7 +120,7 @@ def _on_host(plan: Plan, guest_path: str) -> str:
     return guest_path
 
 
-def _why_not(plan: Plan, host_path: str, tried: set[str]) -> str | None:
+def _why_not(plan: Plan, host_path: str, tried: set[str], would_leak: Callable[[str], bool]) -> str | None:
     real = os.path.realpath(host_path)
     held = {*tried, *(one.host_path for one in plan.answers), *(one.host_path for one in plan.guarded)}
     hidden = {one.host_path for one in plan.absent if name_of(one.host_path) != ".git"}
@@ -133,14 +132,10 @@ def _why_not(plan: Plan, host_path: str, tried: set[str]) -> str | None:
     paths = [host_path, real, *itertools.islice(inside, _MOST_LOOKED_AT)]
     if len(paths) > _MOST_LOOKED_AT:
         return "it is too large to check for credentials"
-    return "it may hold credentials" if any(map(_may_be_credential, paths)) else None
-
-
-def _may_be_credential(path: str) -> bool:
-    mode = os.lstat(path).st_mode
-    if _CREDENTIAL_PATH.search(path) or (stat.S_ISREG(mode) and not mode & (stat.S_IRGRP | stat.S_IROTH)):
-        return True
-    return stat.S_ISREG(mode) and bool(_CREDENTIAL_TEXT.search(HostFiles().read(path, _HEAD_BYTES) or b""))
+    if any(map(may_be_credential, paths)):
+        return "it may hold credentials"
+    files = (path for path in paths if os.path.isfile(path) and not os.path.islink(path))
+    return "it may hold an answer" if any(map(would_leak, files)) else None
 
 
 def _why_not_host(listed: HostList, contact: str) -> str | None:

@@ -117,7 +117,7 @@ class Clues:
             if part.guest_path in plan.generated:
                 origin = _origin("generated", part.guest_path, None, None)
                 yield from self._in_name(origin)
-                yield from _clues(origin, self._contents.in_data(part.data))
+                yield from clues_in(origin, self._contents.in_data(part.data))
         elif entry is None or entry.kind == "system":
             return
         elif entry.kind == "tool":
@@ -192,7 +192,7 @@ class Clues:
         if not self._is_exempt(origin):
             if host_path not in self._files:
                 self._files[host_path] = self._contents.in_file(host_path)
-            yield from _clues(origin, self._files[host_path])
+            yield from clues_in(origin, self._files[host_path])
 
     def _in_tool(self, bind: Bind, entry: Entry) -> Iterator[Clue]:
         disk, sizes = self._planner.disk, self._catalogue.copy_sizes
@@ -207,7 +207,7 @@ class Clues:
         )
         for host_path, size_bytes in files:
             origin = _origin("tool", rebase(host_path, bind.host_path, bind.guest_path), host_path, entry)
-            yield from _clues(origin, self._contents.in_tool_file(host_path, size_bytes))
+            yield from clues_in(origin, self._contents.in_tool_file(host_path, size_bytes))
             if stem_of(host_path) in self._likely_stems and not self._is_exempt(origin):
                 # What cannot be read of it matters only once it is opened, and it is scanned again then.
                 clues = third_party_clues(origin, self._contents.in_file(host_path), self._catalogue)
@@ -233,7 +233,7 @@ class Clues:
         for size_bytes in sorted(self._catalogue.copy_sizes):
             for guest_path in index.by_size.get(size_bytes, ()):
                 matches = self._contents.in_tool_file(index.root + guest_path, size_bytes)
-                clues += _clues(_origin("image", guest_path, None, None), matches)
+                clues += clues_in(_origin("image", guest_path, None, None), matches)
         absent = set(plan.layers.absent)
         yield from (clue for clue in clues if not nearest(clue.origin.guest_path or "/", absent))
 
@@ -255,7 +255,7 @@ class Clues:
                     yield from self._in_image_files(index, copies)
                 else:
                     origin = Origin(kind="context", path=shorten(host_path, str(self._planner.policy.root)))
-                    yield from _clues(origin, ContentMatches(matches.answers, matches.mentions))
+                    yield from clues_in(origin, ContentMatches(matches.answers, matches.mentions))
 
     def _in_name(self, origin: Origin) -> Iterator[Clue]:
         """Report a token in a path at the file or folder whose name completes it."""
@@ -279,9 +279,9 @@ class Clues:
         records = RecordFile.load(spelled if is_link else str(origin.host_path), str(rule.records))
         for identifier in dict.fromkeys(records.ids):
             matches = self._contents.in_data(records.text_of(identifier).encode())
-            yield from _clues(replace(origin, record=identifier), matches)
+            yield from clues_in(replace(origin, record=identifier), matches)
         # What is left with every record gone: a header, and the stubs.
-        yield from _clues(origin, self._contents.in_data(records.without(records.ids, rule.stub, rule.fields)))
+        yield from clues_in(origin, self._contents.in_data(records.without(records.ids, rule.stub, rule.fields)))
 
     def _settings(self, plan: Plan) -> Iterator[Clue]:
         texts = {f"<env {name}>": f"{name}={value}" for name, value in plan.env.items()}
@@ -293,14 +293,14 @@ class Clues:
         for path, text in texts.items():
             if text:
                 matches = self._contents.in_data(text.encode(errors="replace"))
-                yield from _clues(Origin(kind="setting", path=path), matches)
+                yield from clues_in(Origin(kind="setting", path=path), matches)
 
 
 def third_party_clues(origin: Origin, matches: ContentMatches, catalogue: Catalogue) -> Iterator[Clue]:
     """Yield the clues in a file that is not the project's. Among so many, a token or a tiny answer is chance."""
     answers = (one for one in matches.answers if catalogue.answers[one.answer].size_bytes >= SMALLEST_TOOL_FILE_BYTES)
     canaries = (one for one in matches.mentions if catalogue.literals[one.literal] in catalogue.common_tokens)
-    return _clues(origin, ContentMatches(tuple(answers), tuple(canaries), matches.unread, matches.broken))
+    return clues_in(origin, ContentMatches(tuple(answers), tuple(canaries), matches.unread, matches.broken))
 
 
 def _origin(kind: OriginKind, guest_path: str, host_path: str | None, entry: Entry | None) -> Origin:
@@ -309,7 +309,8 @@ def _origin(kind: OriginKind, guest_path: str, host_path: str | None, entry: Ent
     )
 
 
-def _clues(origin: Origin, matches: ContentMatches) -> Iterator[Clue]:
+def clues_in(origin: Origin, matches: ContentMatches) -> Iterator[Clue]:
+    """Yield a clue for all that was seen in some content."""
     everything: tuple[Seen, ...] = (
         *matches.answers,
         *matches.mentions,

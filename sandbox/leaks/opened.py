@@ -3,7 +3,7 @@
 import threading
 
 from sandbox.evidence.scans import FoldLeaks
-from sandbox.leaks.clues import Origin, third_party_clues
+from sandbox.leaks.clues import Origin, clues_in, third_party_clues
 from sandbox.leaks.contents import Contents
 from sandbox.leaks.findings import FoldJudge
 from sandbox.paths.names import nearest, shorten
@@ -49,6 +49,13 @@ class OpenedFiles:
             matches = self._contents.in_file(host_path, is_installed=True)
             clues = [*third_party_clues(origin, matches, self._catalogue)]
             return self._judge.judge(clues) if clues else self._nothing
+
+    def would_leak(self, host_path: str) -> bool:
+        """Say whether a file of the project's would be a leak, or a gap, if the fold were shown it."""
+        origin = Origin(kind="file", path=host_path)
+        with _one_at_a_time:
+            leaks = self._judge.judge(clues_in(origin, self._contents.in_file(host_path)))
+        return bool(leaks.findings or leaks.not_scanned)
 
     def close(self) -> None:
         """Save the cache."""

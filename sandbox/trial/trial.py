@@ -106,7 +106,7 @@ class Trial:
             self.result = replace(self.result, **{name: getattr(before, name) for name in kept})
         self._model, self._outcome = model, None
         self._harness = _harness_of(script) if script else None
-        self.plan, self.record, self._scan = plan, record, scan
+        self.plan, self.record, self.scan = plan, record, scan
         self._scored_later = scored_later
         self._logs: dict[str, Log] = {}
         self._gaps: list[Gap] = []
@@ -234,12 +234,12 @@ class Trial:
     def _begin(self) -> None:
         self._began = True
         self.result = replace(self.result, attempt=len(self.record.attempts()) + 1)
-        lay_out(self.record, self.plan, self._scan)
+        lay_out(self.record, self.plan, self.scan)
         for name in ("events.jsonl", "stdout.log", "stderr.log"):
             self._open_log(name)
         if self.plan.keeps_conversation and any(secret.upstream for secret in self.plan.secrets):
             self._open_log(CONVERSATION)
-        if not_scanned := self._scan and self._scan.leaks.not_scanned:
+        if not_scanned := self.scan and self.scan.leaks.not_scanned:
             first, more = not_scanned[0], len(not_scanned) - 1
             others = f", nor {more} more listed in {SCAN}" if more else ""
             self._warnings.append(f"the leak scan could not cover {first.path} ({first.reason}){others}")
@@ -287,8 +287,8 @@ class Trial:
             set_aside(plan, live.root, live.tmpfs_fds, live.redactor, live.scratch.path)
             raise
         self._uncollected = False
-        if self._scan:
-            self._scan.finish(plan, folder, partial(unredacted_events, live.scratch.path), live)
+        if self.scan:
+            self.scan.finish(plan, folder, partial(unredacted_events, live.scratch.path), live)
 
     def _finish(self) -> None:
         for log in self._logs.values():
@@ -308,7 +308,7 @@ class Trial:
                 scratch.release()
 
     def _seal(self) -> None:
-        self._gaps += self._scan.gaps(self.plan) if self._scan else []
+        self._gaps += self.scan.gaps(self.plan) if self.scan else []
         if scored := self.scored:
             keep_outcome(scored, self.record.dir / SCORE)
             self._warnings += filter(None, [(scored.metrics or {}).get("problem")] if self.plan.reward_folder else [])
