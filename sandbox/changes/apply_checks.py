@@ -28,7 +28,7 @@ class ApplyChecks:
     already_applied: int = 0
     refused: dict[str, str] = field(default_factory=dict)
     triggers: dict[str, str] = field(default_factory=dict)
-    """Pending files that would take effect by themselves."""
+    """Pending files that would take effect by themselves, or whose deletion would lose them."""
     kept: dict[str, str] = field(default_factory=dict)
     """Folders that the agent deleted, and that stay."""
 
@@ -97,6 +97,8 @@ class _Checker:
             self._checks.kept[path] = reason
             return None
         self._checks.pending.append(change)
+        if change.moved_to:
+            self._checks.triggers[path] = f"it was moved to {self._review.name(change.moved_to)}, which is not applied"
         return self._parent_fault(change)
 
     def _parent_fault(self, change: Change) -> str | None:
@@ -138,7 +140,7 @@ class _Checker:
             for link in links
             if (reason := trigger(link))
         }
-        for path in (change.host_path for change in arriving if not change.is_new_git_object):
+        for path in (change.host_path for change in arriving if not change.is_git_object):
             if reason := trigger(path) or next((aliases[above] for above in lineage(path) if above in aliases), None):
                 checks.triggers[path] = reason
 

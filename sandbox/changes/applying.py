@@ -4,13 +4,14 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from sandbox.changes.capture import Change, State, read_state
+from sandbox.changes.capture import Change, State
 from sandbox.changes.review import Review
 from sandbox.errors import SandboxError
 from sandbox.launcher import is_root
-from sandbox.runtime.lasting import note_applied
-from sandbox.store.named import all_named
+from sandbox.runtime.lasting import Given, describe, note_applied
+from sandbox.store.named import is_named_copies
 
 
 def apply(review: Review, changes: Sequence[Change]) -> None:
@@ -26,8 +27,13 @@ def apply(review: Review, changes: Sequence[Change]) -> None:
                 f"could not change {review.name(change.host_path)}: {error.strerror}",
                 "some changes may have been made: put this right, and apply again to make the rest",
             ) from error
-    if (copies := review.plan.lasts_in) and copies in (named.copies for named in all_named()):
-        note_applied(copies, (one.guest_path for one in changes if read_state(copies + one.guest_path) == one.after))
+    if (copies := review.plan.lasts_in) and is_named_copies(copies):
+        note_applied(copies, {change.guest_path: _as_applied(change) for change in changes})
+
+
+def _as_applied(change: Change) -> Given | None:
+    now = describe(change.host_path)
+    return replace(now, sha256=change.after.sha256) if now and change.after else None
 
 
 def _must_make_way(change: Change) -> bool:

@@ -9,15 +9,15 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from sandbox.changes.caches import Caches
 from sandbox.evidence.codec import to_json
 from sandbox.paths.files import sha256_of, unlock, walk
 from sandbox.paths.git_files import object_store, staged_digest
-from sandbox.paths.host import HostFiles
-from sandbox.paths.names import join, name_of, nearest
+from sandbox.paths.names import join, nearest
 from sandbox.plan.model import OUTPUT, Entry, Plan
 from sandbox.plan.sources import in_bytecode_folder
 from sandbox.runtime.collect import MAX_DEPTH, MAX_FILES, MAX_PATH_BYTES, copy_redacted
@@ -56,12 +56,14 @@ class Change:
     """Why the stored result is not what the agent left."""
     staged: str = ""
     """Of a git index: a digest of what it had staged when the agent was given it."""
+    moved_to: str = ""
+    """Of a deleted file: the folder, among those `left_out`, that has its content."""
 
     @property
-    def is_new_git_object(self) -> bool:
-        """Whether it is one of the many files that a commit adds, which nobody reads one by one."""
-        is_new_file = self.before is None and self.after is not None and self.after.kind == "file"
-        return is_new_file and object_store(self.host_path) is not None
+    def is_git_object(self) -> bool:
+        """Whether it is one of the many files that a commit adds or `git gc` deletes, which nobody reads one by one."""
+        kinds = [state.kind for state in (self.before, self.after) if state]
+        return kinds == ["file"] and object_store(self.host_path) is not None
 
     @property
     def action(self) -> Literal["added", "modified", "deleted"]:
@@ -71,10 +73,12 @@ class Change:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Changes:
-    """The content of `changes.json`, which exists only if something changed."""
+    """The content of `changes.json`, which exists only if there is something to tell."""
 
     changes: tuple[Change, ...] = ()
     complete: bool = True
+    left_out: tuple[str, ...] = ()
+    """The host paths of a named sandbox's caches and environments."""
 
 
 class _Look(NamedTuple):
@@ -143,13 +147,30 @@ def write_changes(plan: Plan, root: Root, before: Snapshot, target: Path, redact
         path for path in before.keys() | after.keys() if _may_differ(path, before.get(path), after.get(path))
     )
     found = (store.change(path, before.get(path), after.get(path)) for path in paths[:MAX_FILES])
-    changes = Changes(changes=tuple(filter(None, found)), complete=copies.complete and len(paths) <= MAX_FILES)
+    changes = Changes(
+        changes=_with_moves(list(filter(None, found)), copies),
+        complete=copies.complete and len(paths) <= MAX_FILES,
+        left_out=tuple(redactor.redact_text(copies.host_path(path)) for path in sorted(copies.caches.found)),
+    )
     if changes != Changes():
         target.mkdir(parents=True, exist_ok=True)
         (target / INDEX).write_text(to_json(changes))
     warnings = [] if changes.complete else ["not all changes were kept: they are too many, or nested too deeply"]
     warnings += [f"the change to {c.guest_path} cannot be applied: {c.defect}" for c in changes.changes if c.defect]
     return warnings[:_MAX_WARNINGS]
+
+
+def _with_moves(changes: list[Change], copies: "_Copies") -> tuple[Change, ...]:
+    """Mark each deletion that would leave a file's only copy in a cache."""
+    arriving = {change.after.sha256 for change in changes if change.after}
+    deleted = [change.before for change in changes if change.before and not (change.after or change.is_git_object)]
+    holders = copies.caches.holders({one.sha256: one.size_bytes for one in deleted if one.sha256 not in arriving})
+    return tuple(
+        replace(change, moved_to=copies.host_path(holders[change.before.sha256]))
+        if change.before and not change.after and change.before.sha256 in holders
+        else change
+        for change in changes
+    )
 
 
 def _with_lower_layers(copies: "_Copies", tops: set[str], before: Snapshot, seen: dict[str, _Look]) -> dict[str, _Look]:
@@ -203,13 +224,13 @@ class _Copies:
     """The writable entries as the agent sees them."""
 
     def __init__(self, plan: Plan, root: Root) -> None:
-        self.complete, self._lasts = True, bool(plan.lasts_in)
-        self._is_its_own = cache(self._stays_in_the_sandbox)
+        self.complete = True
         self._entries: dict[str, list[Entry]] = {}
         for entry in plan.entries:
             self._entries.setdefault(entry.guest_path, []).append(entry)
         self._folders = {e.guest_path: root.readable_path(e.guest_path) for e in plan.entries if e.writable}
         """Where the host can read each entry's tree."""
+        self.caches = Caches(self._folders if plan.lasts_in else {}, self.readable_path, self.host_path)
 
     def readable_path(self, guest_path: str) -> str:
         top = nearest(guest_path, self._folders) or "/"
@@ -222,18 +243,7 @@ class _Copies:
 
     def has(self, guest_path: str) -> bool:
         is_ours = guest_path != OUTPUT and nearest(guest_path, self._entries) in self._folders
-        return is_ours and not (self._lasts and self._is_its_own(guest_path))
-
-    def _stays_in_the_sandbox(self, guest_path: str) -> bool:
-        """A named sandbox's caches, and the environments that it made, are no change to review."""
-        if guest_path in self._folders or not nearest(guest_path, self._folders):
-            return False
-        if self._is_its_own(os.path.dirname(guest_path)):
-            return True
-        if os.path.lexists(original := self.host_path(guest_path)):  # so a mark cannot hide the project's own files
-            return _is_cache(original)
-        path = self.readable_path(guest_path)
-        return path.endswith("/node_modules") or os.path.exists(f"{path}/pyvenv.cfg") or _is_cache(path)
+        return is_ours and not self.caches.cover(guest_path)
 
     def walk(self) -> Iterator[tuple[str, _Look]]:
         """Yield all that the writable entries hold, following no link."""
@@ -249,20 +259,13 @@ class _Copies:
         guest_path, path = join(top, name), join(self._folders[top], name)
         if guest_path == OUTPUT or (look := _look(path)) is None or not stat.S_ISDIR(look.mode):
             return False
-        if self._lasts and self._is_its_own(guest_path):
+        if self.caches.cover(guest_path):
             return False
         unlock(path, look.mode)
         too_deep = guest_path.count("/") - top.count("/") >= MAX_DEPTH or len(os.fsencode(guest_path)) > MAX_PATH_BYTES
         if too_deep and os.listdir(path):
             self.complete = False
         return not too_deep
-
-
-def _is_cache(path: str) -> bool:
-    if os.path.exists(f"{path}/CACHEDIR.TAG"):
-        return True
-    rules = HostFiles().read(f"{path}/.gitignore", 4096) if name_of(path).startswith(".") else None
-    return [rule for rule in (rules or b"").splitlines() if rule and not rule.startswith(b"#")] == [b"*"]
 
 
 class _Store:

@@ -31,14 +31,22 @@ class Review:
     changes: tuple[Change, ...]
     """Parents come before their children."""
     complete: bool
+    left_out: tuple[str, ...] = ()
 
     def listed(self, changes: Sequence[Change]) -> tuple[list[Change], list[str]]:
-        """Return the changes to show one by one, and a line for each folder that has gained git objects."""
-        stores = Counter(object_store(change.host_path) or "" for change in changes if change.is_new_git_object)
+        """Return the changes to show one by one, and a line for each folder that has gained or lost git objects."""
+        stores = Counter((one.action, object_store(one.host_path) or "") for one in changes if one.is_git_object)
         parents = {change.host_path.rpartition("/")[0] for change in changes}
         others = [one for one in changes if one.host_path not in parents or one.action == "modified"]
-        others = [one for one in others if not one.is_new_git_object]
-        return others, [f"added    {self.name(store)}  (git objects: {count:,})" for store, count in stores.items()]
+        others = [one for one in others if not one.is_git_object]
+        return others, [
+            f"{how:9}{self.name(store)}  (git objects: {count:,})" for (how, store), count in stores.items()
+        ]
+
+    def note_on_caches(self) -> str:
+        """Name what is left out, if anything is."""
+        names = ", ".join(map(self.name, self.left_out))
+        return names and f"caches and environments stay in the sandbox: {names}"
 
     def name(self, host_path: str) -> str:
         """Return a path as the user knows it: relative to the project where it lies in it."""
@@ -88,7 +96,7 @@ def read_review(record: FoldRecord) -> Review | None:
             return None
         stored = from_json(read_regular(record.dir / "changes" / INDEX, _MAX_INDEX_BYTES), Changes)
         changes = tuple(sorted(stored.changes, key=lambda change: change.host_path.split("/")))
-        review = Review(record=record, plan=plan, changes=changes, complete=stored.complete)
+        review = Review(record=record, plan=plan, changes=changes, complete=stored.complete, left_out=stored.left_out)
         for change in changes:
             _check_form(change)
             review.entry(change)

@@ -74,6 +74,8 @@ def command(
     changes = _select(review, only, skip)
     checks = check_changes(review, changes)
     doubts = _doubts(opened, review, checks)
+    if note := review.note_on_caches():
+        click.echo(printable(note), err=True)
     _tell(review, "careful", doubts)
     _tell(review, "refused", checks.refused)
     obstacle = None

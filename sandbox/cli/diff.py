@@ -68,4 +68,5 @@ def _as_object(review: Review) -> dict[str, object]:
         "repeat": review.record.key.repeat,
         "complete": review.complete,
         "changes": changes,
+        "left_out": [review.name(path) for path in review.left_out],
     }

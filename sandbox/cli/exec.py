@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -130,9 +131,12 @@ def _teach(trial: Trial, *, has_policy: bool) -> None:
     from sandbox.cli import learning
     from sandbox.report.wording import printable
 
-    lesson = learning.learn(trial.plan, trial.record.events(), trial.result)
+    planner = trial.scan.planner if trial.scan else None
+    lesson = learning.learn(trial.plan, trial.record.events(), trial.result, planner)
     for path, reason in lesson.withheld.items():
         _say(f"not offered: {path}: {reason}")
+    if lesson.lacks_ports:
+        _say("a look-up of a name does not tell the port: add :PORT to a host, unless it is 80 or 443")
     lines = list((learning.as_policy if has_policy else learning.as_flags)(lesson, trial.plan))
     _say("to allow what it missed, review and add:" if lines else "it missed nothing that can be offered")
     for line in lines:
@@ -170,10 +174,20 @@ def _named_trial(request: Request, out: str | None, held: contextlib.ExitStack, 
     from sandbox.store.named import VIEW_FLAGS, use_named
 
     flags = {key: getattr(request, key) for key in VIEW_FLAGS}
-    named = held.enter_context(use_named(name, request.cwd)).with_flags(request.cwd, request.image, flags)
+    kept = held.enter_context(use_named(name, request.cwd))
+    if not os.path.isdir(kept.cwd):
+        hint = f"move the project back, or start afresh with `sandbox named remove {name}`"
+        raise UsageError(f"the sandbox {name} was made in {kept.cwd}, which has gone", hint)
+    named = kept.with_flags(request.cwd, request.image, flags)
     view: dict[str, Any] = named.view
-    trials = Trials(replace(request, cwd=named.cwd, image=named.image, **view), None)
-    trial = trials.new("exec", None, out, lambda plan, _: replace(plan, lasts_in=named.copies))
+    try:
+        trials = Trials(replace(request, cwd=named.cwd, image=named.image, **view), None)
+        trial = trials.new("exec", None, out, lambda plan, _: replace(plan, lasts_in=named.copies))
+    except UsageError as error:
+        for value in (value for values in kept.view.values() for value in values if f" {value}: " in error.message):
+            hint = f"the sandbox keeps that flag: drop it with `sandbox named forget {name} {shlex.quote(value)}`"
+            raise UsageError(error.message, hint) from None
+        raise
     if not os.path.exists(named.copies):
         named.save()
     held.push(lambda error, *_: None if error else named.save())  # a flag with which it cannot start is not kept

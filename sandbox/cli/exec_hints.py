@@ -6,7 +6,8 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 
-from sandbox.changes.capture import INDEX
+from sandbox.changes.capture import INDEX, Changes
+from sandbox.evidence.codec import from_json
 from sandbox.evidence.results import FoldResult
 from sandbox.plan.model import OUTPUT, WORKSPACE, Plan
 from sandbox.store.folds import FoldRecord
@@ -38,7 +39,8 @@ def after_command(record: FoldRecord, result: FoldResult, run: str) -> Iterator[
     with contextlib.suppress(OSError):
         if os.listdir(record.output):
             yield f"outputs are in {record.output}"
-    if (record.dir / "changes" / INDEX).exists():
+    index = record.dir / "changes" / INDEX
+    if index.exists() and (not (stored := from_json(index.read_bytes(), Changes)).complete or stored.changes):
         yield f"there are changes to review: sandbox diff {run}"
 
 

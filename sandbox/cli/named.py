@@ -9,7 +9,7 @@ from sandbox.evidence.codec import to_json
 from sandbox.report.wording import printable, size
 from sandbox.runtime.limits import disk_usage
 from sandbox.runtime.scratch import remove_tree
-from sandbox.store.named import all_named, require_known, use_named
+from sandbox.store.named import all_named, hold_name, require_known, use_named
 
 
 @click.group("named", invoke_without_command=True)
@@ -23,10 +23,11 @@ def command(context: click.Context, as_json: bool) -> None:
 
 @command.command("list")
 @json_option
-def list_named(as_json: bool) -> None:
+@click.pass_context
+def list_named(context: click.Context, as_json: bool) -> None:
     """List them, as `sandbox named` alone does."""
     rows = [(named, disk_usage([str(named.dir)])[0]) for named in all_named()]
-    if as_json:
+    if as_json or (context.parent and context.parent.params["as_json"]):
         found = [{"name": one.name, "cwd": one.cwd, "size_bytes": used, **one.view} for one, used in rows]
         click.echo(to_json({"sandboxes": found}))
         return
@@ -37,6 +38,16 @@ def list_named(as_json: bool) -> None:
         click.echo("None yet: `sandbox exec --name NAME -- COMMAND` makes one.")
 
 
+@command.command("forget")
+@click.argument("name")
+@click.argument("value")
+def forget(name: str, value: str) -> None:
+    """Drop the --read, --write, --hide or --tool with this VALUE from the flags that a sandbox keeps."""
+    require_known(name)
+    with use_named(name, "") as named:
+        named.without(value).save()
+
+
 @command.command("remove")
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 def remove(names: tuple[str, ...]) -> None:
@@ -44,6 +55,6 @@ def remove(names: tuple[str, ...]) -> None:
     for name in names:
         require_known(name)
     for name in names:
-        with use_named(name, "") as named:
-            remove_tree(named.dir)
+        with hold_name(name) as folder:
+            remove_tree(folder)
         click.echo(f"Removed {name}.")

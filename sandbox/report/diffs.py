@@ -13,6 +13,8 @@ def diff_lines(review: Review, *, as_list: bool = False) -> Iterator[str]:
     """Yield the changes as a patch, or one to a line. What the lines hold is untrusted."""
     if not review.complete:
         yield "# not all changes were kept: they are too many, or nested too deeply"
+    if note := review.note_on_caches():
+        yield f"# {note}"
     shown, objects = review.listed(review.changes)
     yield from (line if as_list else f"# {line}" for line in objects)
     for change in shown:
@@ -61,6 +63,8 @@ def notes_on(change: Change) -> Iterator[str]:
     """Yield what to know before applying a change."""
     if change.before and change.before.kind == "unknown":
         yield "the original is not what the sandbox was given"
+    if change.moved_to:
+        yield "careful: it was moved into a cache or an environment"
     if change.defect:
         yield f"cannot be applied: {change.defect}"
     if change.after and change.after.kind != "folder" and (reason := trigger(change.host_path)):

@@ -4,19 +4,21 @@ import filecmp
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
+from sandbox.errors import SandboxError
 from sandbox.evidence.codec import from_json, to_json
-from sandbox.paths.files import unlock, walk, write_atomically
+from sandbox.paths.files import sha256_of, unlock, walk, write_atomically
 from sandbox.paths.git_files import git_folder, staged_digest
 from sandbox.paths.names import join
 
 _GIVEN = "given.json"
 
 
-class Given(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Given:
     """What a path held when it last came from the project."""
 
     mode: int
@@ -25,12 +27,18 @@ class Given(NamedTuple):
     target: str
     staged: str = ""
     """Of git's index."""
+    sha256: str = field(default="", compare=False)
+    """Of a file. It is consulted only when the rest differs."""
 
 
 def given_files(folder: str) -> dict[str, Given]:
     """Return that, by guest path, for the copies that last in a folder."""
     file = Path(folder).with_name(_GIVEN)
-    return from_json(file.read_bytes(), dict[str, Given]) if file.exists() else {}
+    try:
+        return from_json(file.read_bytes(), dict[str, Given]) if file.exists() else {}
+    except ValueError:
+        hint = f"apply its last run, and start afresh with `sandbox named remove {file.parent.name}`"
+        raise SandboxError(f"{file} is damaged", hint) from None
 
 
 def describe(path: str) -> Given | None:
@@ -50,6 +58,9 @@ def merge(skeleton: str, folder: str, tops: Iterable[str]) -> None:
     changed = [path for path in given.keys() | fresh.keys() if fresh.get(path) != given.get(path)]
     changed = [path for path in changed if _is_reachable(folder + path)]
     free = {path for path in changed if _gives_way(folder + path, skeleton + path, given.get(path))}
+    for path in set(changed) - free:
+        if (new := fresh.get(path)) and path in given and _is_only_touched(skeleton + path, new, given[path]):
+            given[path] = replace(new, sha256=given[path].sha256)
     # With the project's branches over its own index, the sandbox's next commit would undo the project's.
     diverged = {git_folder(path) for path in changed if path not in free and _is_news(fresh.get(path), given.get(path))}
     free = {path for path in free if git_folder(path) not in diverged - {None}}
@@ -63,14 +74,13 @@ def merge(skeleton: str, folder: str, tops: Iterable[str]) -> None:
         own = folder + path
         is_due = path in free and _is_reachable(own)
         if new and is_due and (describe(own) == new or (_remove(own) and _copy(skeleton + path, own))):
-            given[path] = new
+            given[path] = replace(new, sha256=sha256_of(skeleton + path)) if stat.S_ISREG(new.mode) else new
     _store(folder, given)
 
 
-def note_applied(folder: str, guest_paths: Iterable[str]) -> None:
-    """Take it that the project now has these as the sandbox has them, so that its later changes come in."""
-    applied = {path: describe(folder + path) for path in guest_paths if _is_reachable(folder + path)}
-    _store(folder, {path: one for path, one in (given_files(folder) | applied).items() if one})
+def note_applied(folder: str, applied: Mapping[str, Given | None]) -> None:
+    """Take it that the project now has these, by guest path, so that later changes on either side start from them."""
+    _store(folder, {path: one for path, one in (given_files(folder) | dict(applied)).items() if one})
 
 
 def _store(folder: str, given: dict[str, Given]) -> None:
@@ -84,9 +94,20 @@ def _is_news(new: Given | None, old: Given | None) -> bool:
 def _gives_way(own: str, source: str, given: Given | None) -> bool:
     """Say whether the sandbox would lose nothing of its own if it took the project's version."""
     kept, new = describe(own), describe(source)
-    if kept is None or not _is_news(kept, given) or not _is_news(kept, new):
+    if not _is_news(kept, given) or not _is_news(kept, new):
         return True
-    return bool(new and stat.S_ISREG(new.mode & kept.mode) and filecmp.cmp(source, own, shallow=False))
+    if kept is None or not _are_like_files(kept, new or kept):
+        return False
+    is_the_same = new is not None and filecmp.cmp(source, own, shallow=False)
+    return is_the_same or (given is not None and _is_only_touched(own, kept, given))
+
+
+def _is_only_touched(path: str, now: Given, given: Given) -> bool:
+    return _are_like_files(now, given) and now.size_bytes == given.size_bytes and sha256_of(path) == given.sha256
+
+
+def _are_like_files(one: Given, other: Given) -> bool:
+    return stat.S_ISREG(one.mode) and stat.S_ISREG(other.mode) and not (one.mode ^ other.mode) & stat.S_IXUSR
 
 
 def _paths(skeleton: str, tops: Iterable[str]) -> Iterator[str]:

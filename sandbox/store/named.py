@@ -46,6 +46,12 @@ class Named:
         view["read"] = tuple(path for path in view["read"] if path not in view["write"])
         return replace(self, image=image or self.image, view=view)
 
+    def without(self, value: str) -> "Named":
+        """Return it without the flags that have a value."""
+        if value not in (kept := [one for values in self.view.values() for one in values]):
+            raise UsageError(f"the sandbox {self.name} keeps no flag with {value}", suggest(value, kept, "values"))
+        return replace(self, view={key: tuple(one for one in all_ if one != value) for key, all_ in self.view.items()})
+
     def save(self) -> None:
         """Note that it has been used."""
         write_atomically(self.dir / _NOTE, to_json(self).encode())
@@ -57,18 +63,30 @@ class Named:
 
 def all_named() -> list[Named]:
     """Return every named sandbox that has been used."""
-    return [from_json(note.read_bytes(), Named) for note in sorted(state_folder().glob(f"named/*/{_NOTE}"))]
+    return [_read(name) for name in _names()]
+
+
+def is_named_copies(folder: str) -> bool:
+    """Say whether a folder that a run names is the `copies` of one."""
+    return folder in (Named(name=name, cwd="").copies for name in _names())
 
 
 def require_known(name: str) -> None:
     """Raise UsageError unless there is one of that name."""
-    if name not in (names := [named.name for named in all_named()]):
+    if name not in (names := _names()):
         raise UsageError(f"there is no sandbox called {name}", suggest(name, names, "names"))
 
 
 @contextmanager
 def use_named(name: str, cwd: str) -> Iterator[Named]:
     """Hold a name, which may be new, for one command."""
+    with hold_name(name) as folder:
+        yield _read(name) if (folder / _NOTE).exists() else Named(name=name, cwd=cwd)
+
+
+@contextmanager
+def hold_name(name: str) -> Iterator[Path]:
+    """Keep all others from a name, and yield its folder."""
     if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
         raise UsageError(f"{name!r} cannot name a sandbox", "use letters, digits, dots and dashes")
     _folder(name).mkdir(0o700, parents=True, exist_ok=True)
@@ -77,8 +95,19 @@ def use_named(name: str, cwd: str) -> Iterator[Named]:
             held.enter_context(hold(_folder(name)))
         except BusyError:
             raise UsageError(f"the sandbox {name} is in use", "a name runs one command at a time") from None
-        note = _folder(name) / _NOTE
-        yield from_json(note.read_bytes(), Named) if note.exists() else Named(name=name, cwd=cwd)
+        yield _folder(name)
+
+
+def _names() -> list[str]:
+    return sorted(note.parent.name for note in state_folder().glob(f"named/*/{_NOTE}"))
+
+
+def _read(name: str) -> Named:
+    try:
+        return from_json((note := _folder(name) / _NOTE).read_bytes(), Named)
+    except ValueError:
+        hint = f"apply its last run, and start afresh with `sandbox named remove {name}`"
+        raise UsageError(f"{note} is damaged", hint) from None
 
 
 def _folder(name: str) -> Path:

@@ -1,13 +1,14 @@
-"""Named sandboxes, `--learn`, and commits that come back to a real repository."""
+"""Named sandboxes, and commits that come back to a real repository."""
 
 import json
 import os
-import shlex
+import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.batch.projects import make_project
 from tests.support import cli, require_program, write_tree
 
 WHO = ["-c", "user.name=test", "-c", "user.email=test@example.test"]
@@ -60,6 +61,95 @@ def test_caches_stay_in_a_named_sandbox_and_their_mark_hides_nothing_of_the_proj
     assert set(changed(tmp_path)) - {"report"} == {"report/.gitignore", "src/CACHEDIR.TAG", "src/a"}
 
 
+@pytest.mark.parametrize("mark", ["echo '*' > .own/.gitignore", "touch .own/pyvenv.cfg", "touch .own/CACHEDIR.TAG"])
+def test_apply_names_what_it_leaves_out_and_asks_before_it_loses_a_file_there(tmp_path, mark):
+    write_tree(tmp_path, {"data": "precious", "junk": "the junk", ".notes/.gitignore": "*", ".notes/plan": "1"})
+    said = shell(f"mkdir .own; {mark}", "--name", "n", "--write", ".", cwd=tmp_path).stderr
+    assert "changes to review" not in said
+    assert "stay in the sandbox: .own" in cli("diff", cwd=tmp_path).stdout
+    shell("cp data .own/copy; rm data junk; echo 2 > .notes/plan", "--name", "n", cwd=tmp_path)
+    assert changed(tmp_path) == [".notes/plan", "data", "junk"]
+    done = cli("apply", cwd=tmp_path)
+    assert [line for line in done.stderr.splitlines() if ".own" in line] == [
+        "caches and environments stay in the sandbox: .own",
+        "careful: data: it was moved to .own, which is not applied",
+    ]
+    assert (done.returncode, (tmp_path / "data").exists()) == (1, True)
+
+
+def test_a_named_sandbox_keeps_its_own_venv_when_the_project_gets_one(tmp_path):
+    shell("mkdir .venv; echo ours > .venv/pyvenv.cfg; touch a", "--name", "n", "--write", ".", cwd=tmp_path)
+    write_tree(tmp_path, {".venv/pyvenv.cfg": "theirs"})
+    assert shell("cat .venv/pyvenv.cfg", "--name", "n", cwd=tmp_path).stdout == "ours\n"
+    assert changed(tmp_path) == ["a"]
+
+
+def test_a_timestamp_on_the_host_undoes_and_blocks_nothing(tmp_path):
+    write_tree(tmp_path, dict.fromkeys(("edited", "moved", "run.sh"), "1"))
+    shell("printf 2 > edited; mv moved there; chmod +x run.sh", "--name", "n", "--write", ".", cwd=tmp_path)
+    for path in tmp_path.iterdir():
+        os.utime(path, (1, 1))
+    assert shell("test -x run.sh && ls", "--name", "n", cwd=tmp_path).stdout.split() == [
+        *("edited", "output", "run.sh", "there")
+    ]
+    assert cli("apply", cwd=tmp_path).returncode == 0
+    found = {path.name: (path.read_text(), os.access(path, os.X_OK)) for path in tmp_path.iterdir()}
+    assert found == {"edited": ("2", False), "run.sh": ("1", True), "there": ("1", False)}
+
+
+def test_a_deletion_stands_against_an_edit_on_the_host_and_is_refused(tmp_path):
+    write_tree(tmp_path, {"a": "1"})
+    shell("rm a", "--name", "n", "--write", ".", cwd=tmp_path)
+    write_tree(tmp_path, {"a": "2"})
+    assert shell("ls", "--name", "n", cwd=tmp_path).stdout == "output\n"
+    assert "refused: a" in cli("apply", cwd=tmp_path).stderr
+
+
+def test_work_goes_on_from_an_older_run_that_was_applied(tmp_path):
+    write_tree(tmp_path, {"a": "1"})
+    older = json.loads(shell("printf 2 > a", "--json", "--name", "n", "--write", ".", cwd=tmp_path).stdout)["run"]
+    shell("printf 3 > a", "--name", "n", cwd=tmp_path)
+    assert (cli("apply", older, cwd=tmp_path).returncode, (tmp_path / "a").read_text()) == (0, "2")
+    shell("printf 4 >> a", "--name", "n", cwd=tmp_path)
+    assert (cli("apply", cwd=tmp_path).returncode, (tmp_path / "a").read_text()) == (0, "34")
+
+
+def test_a_kept_flag_that_no_longer_works_can_be_forgotten(tmp_path):
+    project = write_tree(tmp_path / "project", {"src/a": "1", "data/b": "1"})
+    shell("printf 2 > src/a", "--name", "n", "--write", "src", "--read", "data", cwd=project)
+    shutil.rmtree(project / "data")
+    assert "`sandbox named forget n data`" in shell("true", "--name", "n", cwd=project).stderr
+    assert "did you mean data" in cli("named", "forget", "n", "dat").stderr
+    assert cli("named", "forget", "n", "data").returncode == 0
+    assert shell("cat src/a", "--name", "n", cwd=project).stdout == "2"
+    assert "which has gone" in shell("true", "--name", "n", cwd=project.rename(tmp_path / "renamed")).stderr
+
+
+@pytest.mark.parametrize("file", ["sandbox.json", "given.json"])
+def test_a_damaged_sandbox_can_be_removed_and_harms_no_other(tmp_path, file):
+    for name in ("bad", "good"):
+        shell("touch a", "--name", name, "--write", ".", cwd=tmp_path)
+    Path(os.environ["XDG_STATE_HOME"], "sandbox/named/bad", file).write_text("{")
+    assert cli("apply", cwd=tmp_path).returncode == 0
+    assert "`sandbox named remove bad`" in shell("true", "--name", "bad", cwd=tmp_path).stderr
+    assert cli("named", "remove", "bad").returncode == 0
+    assert [one["name"] for one in json.loads(cli("named", "--json", "list").stdout)["sandboxes"]] == ["good"]
+
+
+def test_naming_git_brings_the_submodules_and_no_other_repository(tmp_path):
+    git = f"git {' '.join(WHO)} -c protocol.file.allow=always"
+    script = """for name in other top; do git init -q $name; git -C $name commit -q --allow-empty -m $name; done
+        cd top; git submodule -q add ../other sub; git commit -qm sub"""
+    subprocess.run(script.replace("git ", f"{git} "), shell=True, cwd=tmp_path, check=True)
+    with (tmp_path / "top/.gitmodules").open("a") as listing:
+        listing.write('[submodule "outside"]\n\tpath = ../other\n')
+    script = f"ls /other || (cd sub; touch a; git add a; {git} commit -qm inside; git gc -q; git log --format=%s)"
+    assert shell(script, "--write", ".", "--write", ".git", cwd=tmp_path / "top").stdout == "inside\nother\n"
+    done = cli("apply", "--yes", cwd=tmp_path / "top")
+    assert re.findall(r"(\w+) +\S+  \(git objects", done.stdout) == ["deleted", "added"], done.stderr
+    assert subprocess.check_output(["git", "log", "--format=%s"], cwd=tmp_path / "top/sub") == b"inside\nother\n"
+
+
 def test_a_named_sandbox_and_the_host_take_turns_to_commit(tmp_path):
     git = f"git {' '.join(WHO)}"
 
@@ -86,28 +176,6 @@ def test_a_named_sandbox_and_the_host_take_turns_to_commit(tmp_path):
     assert "refs/heads" in cli("apply", "--yes", cwd=tmp_path).stderr.partition("refused")[2]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "AWS_SECRET_ACCESS_KEY=dummydummydummy",
-        "password=dummy123",
-        "<password>dummydummy1</password>",
-        "extraheader = AUTHORIZATION: bearer dummy",
-    ],
-)
-def test_learn_withholds_a_credential_however_it_is_set(tmp_path, text):
-    write_tree(tmp_path, {"settings": text, "parser.py": "token = next(tokens)\n"})
-    said = shell("cat settings parser.py", "--learn", cwd=tmp_path).stderr
-    assert ("--read parser.py" in said, "--read settings" in said) == (True, False)
-
-
-def test_learn_offers_history_whole_unless_something_is_hidden(tmp_path):
-    write_tree(tmp_path, {".git/HEAD": "", "notes": "", "a": ""})
-    assert "--read .git\n" in shell("cat .git/HEAD", "--learn", "--read", ".", cwd=tmp_path).stderr
-    assert "--read .git" not in shell("cat .git/HEAD", "--learn", "--read", ".", "--hide", "notes", cwd=tmp_path).stderr
-    assert "--write .\n" in shell("mkdir build", "--learn", "--read", "a", cwd=tmp_path).stderr
-
-
 def test_a_link_that_a_named_sandbox_leaves_is_not_followed(tmp_path):
     project, outside = write_tree(tmp_path / "project", {"src/a": "1"}), write_tree(tmp_path / "outside", {"a": "kept"})
     assert shell(f"rm -r src; ln -s {outside} src", "--name", "n", "--write", ".", cwd=project).returncode == 0
@@ -116,53 +184,6 @@ def test_a_link_that_a_named_sandbox_leaves_is_not_followed(tmp_path):
     assert "put a link in its way" in shell("true", "--name", "n", "--read", "src/b", cwd=project).stderr
     assert [(file.name, file.read_text()) for file in outside.iterdir()] == [("a", "kept")]
     assert shell("true", "--name", "n", cwd=project).returncode == 0
-
-
-def test_learn_offers_what_was_missed_and_no_credential(tmp_path):
-    secret = "token = dummy0123456789abcdef"
-    files = {
-        "a.txt": "a",
-        "notes/b": "b",
-        "src/c": "",
-        ".env": "",
-        "deploy.ini": secret,
-        "home/.gitconfig": "",
-        "bin/mine": "#!/bin/sh",
-    }
-    write_tree(tmp_path, files | {"home/.aws/config": ""})
-    (tmp_path / "bin/mine").chmod(0o755)
-    script = "cat .env deploy.ini ~/.aws/config missing; curl -sm9 data.example.test; mine && cat a.txt ~/.gitconfig"
-    script = f"{script}; ls notes; cat a.txt ~/.gitconfig; echo > src/c"
-    env = {"HOME": str(tmp_path / "home"), "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    said = shell(script, "--learn", "--read", "src", cwd=tmp_path, env=env).stderr
-    flags = [line.strip() for line in said.partition("review and add:\n")[2].splitlines() if " /" not in line]
-    assert flags == [
-        "--read a.txt",
-        "--read 'home/.gitconfig:~/.gitconfig'",
-        "--read notes",
-        "--write src",
-        "--tool mine",
-        "--allow-host data.example.test",
-    ]
-    assert said.count("may hold credentials") == 3
-    again = shell(
-        "mine && cat a.txt ~/.gitconfig notes/b && echo > src/c", *shlex.split(" ".join(flags)), cwd=tmp_path, env=env
-    )
-    assert (again.returncode, again.stdout) == (0, "ab")
-
-
-def test_learn_offers_nothing_that_was_given_or_that_every_look_up_reads(tmp_path):
-    script = "getent hosts localhost; curl -sm9 http://localhost.test:81; curl -sm9 http://other.test"
-    said = shell(script, "--learn", "--allow-host", "*.test", "--deny-host", "other.test", cwd=tmp_path).stderr
-    assert said.partition("review and add:\n")[2].split() == ["--allow-host", "localhost.test:81"]
-    assert "not offered: other.test: it is denied" in said
-
-
-def test_learn_offers_a_fold_no_answer(tmp_path):
-    make_project(tmp_path, files={"more.md": ""})
-    said = shell("cat gold/1.txt score.sh sandbox.yaml more.md; ls gold", "--learn", "--fold", 1, cwd=tmp_path).stderr
-    offered = [line for line in said.partition("review and add:\n")[2].splitlines() if '"/' not in line]
-    assert offered == ["  visible:", '    - {"from": "more.md", "to": "more.md"}']
 
 
 @pytest.mark.parametrize("index_version", [2, 4])
