@@ -11,7 +11,7 @@ Chunks = Iterator[bytes]
 Expansion = Generator[bytes, None, bytes]
 """Yields what one stream holds, and returns the bytes that were read past its end."""
 
-CHUNK_BYTES = 1 << 17
+CHUNK_BYTES = 1 << 18
 _DICTIONARY_BYTES = 128 << 20
 _OPENING_BYTES = 128
 _ZSTD_FEED_BYTES = 512  # zstandard takes no limit on its output, and this much yields at most 16 MiB

@@ -36,8 +36,10 @@ def undo_backslashes(block: bytes) -> bytes:
     return _BACKSLASH.sub(_unescape, block) if b"\\" in block else block
 
 
-def _undo_near(escapes: re.Pattern[bytes], undo: Callable[[bytes], bytes], block: bytes) -> bytes:
+def _undo_near(mark: bytes, escapes: re.Pattern[bytes], undo: Callable[[bytes], bytes], block: bytes) -> bytes:
     """Blank the paragraphs that are far from any escape, which the block's own reading has. Most code has a few."""
+    if mark not in block:
+        return block
     parts, done = [], 0
     while done < len(block) and (found := escapes.search(block, max(done - _CONTEXT_BYTES + 1, 0))):
         start = max(block.rfind(b"\n\n", done, max(found.start() - _CONTEXT_BYTES, 0)), done)
@@ -93,10 +95,10 @@ class Escape(NamedTuple):
 
 
 ESCAPES = (
-    Escape("backslash escapes", b"\\", partial(_undo_near, _BACKSLASH, undo_backslashes)),
+    Escape("backslash escapes", b"\\", partial(_undo_near, b"\\", _BACKSLASH, undo_backslashes)),
     Escape("quoted-printable", b"=3D", _undo_quoted_printable),
     Escape("HTML or XML", b"&", undo_markup),
-    Escape("URL escapes", b"%", partial(_undo_near, _PERCENT, _undo_percents)),
+    Escape("URL escapes", b"%", partial(_undo_near, b"%", _PERCENT, _undo_percents)),
     Escape("terminal codes", b"\x1b", _undo_terminal_codes),
     Escape("invisible characters", b"\xe2\x80", _drop_invisible),
 )

@@ -20,6 +20,8 @@ _OTHER_ODD = np.uint64(0xC2B2AE3D27D4EB4F)
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _THREE_BITS = np.resize(np.array([byte for byte in range(256) if byte.bit_count() == 3], np.uint8), 256)
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff][\x80-\xff]*")
+_MOST_COPIED_BYTES = 1 << 19
+"""`take` is twice as quick as an index, but first copies eight bytes for each one."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
 
     # Overlapping views give the eight bytes at any offset as one number.
     eights = np.ndarray(len(text) + 1, "<u8", lowered, offset=1, strides=(1,))
-    hashes = eights[starts]
+    hashes = eights.take(starts) if len(text) <= _MOST_COPIED_BYTES else eights[starts]
     hashes &= _FIRST_BYTES.take(lengths, mode="clip")
     if len(long := np.flatnonzero(lengths > 8)):
         # A long word is known by its length and its first, middle and last eight bytes.

@@ -20,7 +20,7 @@ from sandbox.tables.values import tables_in
 
 MAX_JSON_BYTES = 16 << 20
 """Of one mapping. A list, and JSON Lines, are read in pieces."""
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 5 << 20
 _RECORDS = 2000
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
