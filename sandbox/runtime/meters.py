@@ -7,6 +7,7 @@ import contextlib
 import functools
 import math
 import os
+import subprocess
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import psutil
 
 _CENSUS_LIFE_S = 0.2
+_SYSTEMD_WAIT_S = 5
 _LAUNCHERS = "sandbox-launcher"
 """The leaf to which the processes of a delegated cgroup move."""
 
@@ -129,10 +131,21 @@ class _Cgroup1(Meter):
         )
 
 
+@functools.cache
+def _is_delegated(cgroup: Path) -> bool:
+    """Ask systemd whether a cgroup is ours to manage. Its `user.delegate` attribute is missing from a user's units."""
+    if cgroup.suffix not in (".scope", ".service") or not os.access(cgroup, os.W_OK):
+        return False
+    manager = "--user" if any(parent.name.startswith("user@") for parent in cgroup.parents) else "--system"
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        question = ["systemctl", manager, "show", "--property=Delegate", "--value", "--", cgroup.name]
+        return subprocess.run(question, capture_output=True, timeout=_SYSTEMD_WAIT_S, check=False).stdout == b"yes\n"
+    return False
+
+
 def _take_delegation(cgroup: Path, controllers: set[str]) -> None:
-    """Turn controllers on below a cgroup that systemd has marked as ours to manage, or raise OSError."""
-    is_delegated = {"user.delegate", "trusted.delegate"} & set(os.listxattr(cgroup))
-    if not is_delegated or not controllers <= set((cgroup / "cgroup.controllers").read_text().split()):
+    """Turn controllers on below a cgroup that is ours to manage, or raise OSError."""
+    if not controllers <= set((cgroup / "cgroup.controllers").read_text().split()) or not _is_delegated(cgroup):
         raise OSError("the controllers are not delegated")
     # Only the root may hold both processes and children with controllers.
     (leaf := cgroup / _LAUNCHERS).mkdir(exist_ok=True)

@@ -7,6 +7,7 @@ import pytest
 
 from sandbox.plan.model import Limits
 from sandbox.runtime import meters, supervisor
+from sandbox.runtime.scratch import Scratch
 from tests.runtime.harness import box_on, plan_for
 from tests.support import require_backend, write_tree
 
@@ -147,17 +148,19 @@ async def test_a_commands_timeout_kills_its_descendants_and_no_others(backend):
         assert await box.out("cat /proc/[0-9]*/cmdline | tr '\\0' '\\n' | grep -x '60[0-2]'") == "601"
 
 
-def test_cgroup2_files_are_written_and_read(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("parent", "manager"), [("system.slice", "--system"), ("user@7.service/app.slice", "--user")])
+def test_cgroup2_files_are_written_and_read(tmp_path, monkeypatch, parent, manager):
     """A machine has its memory controller on one version only, so version 2's files are also checked as files."""
-    from sandbox.runtime.scratch import Scratch
-
-    own = tmp_path / "slice/launcher.scope"
-    own.mkdir(parents=True)
-    write_tree(own, {"cgroup.procs": "12\n", "cgroup.controllers": "cpu memory pids\n", "cgroup.subtree_control": ""})
+    own, other = tmp_path / parent / "launcher.scope", tmp_path / parent / "terminal.scope"
+    for unit in (own, other):
+        write_tree(unit, {"cgroup.procs": "12\n", "cgroup.controllers": "cpu memory\n", "cgroup.subtree_control": ""})
+    systemctl = tmp_path / "systemctl"
+    systemctl.write_text(f'#!/bin/sh\ncase "$*" in {manager}*launcher.scope) echo yes;; *) echo no;; esac\n')
+    systemctl.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
     scratch, limits = Scratch(tmp_path, -1), Limits(memory_bytes=MIB, cpus=1.5)
     with pytest.raises(OSError, match="not delegated"):
-        meters._Cgroup2.create({"": own}, limits, scratch)
-    monkeypatch.setattr(os, "listxattr", lambda _: ["user.delegate"])
+        meters._Cgroup2.create({"": other}, limits, scratch)
     meter, made = meters._Cgroup2.create({"": own}, limits, scratch), own / scratch.name
     assert (own / "sandbox-launcher/cgroup.procs").read_text() == "12"
     assert (own / "cgroup.subtree_control").read_text() == "+cpu +memory"
