@@ -239,11 +239,17 @@ def test_a_third_partys_token_is_chosen_over_the_subscription_and_an_mcp_server_
     assert b"mcp__notes__find" in launched.requests[-1].body
 
 
-def test_claude_can_be_talked_to(tmp_path):
-    write_tree(tmp_path, {"sandbox.yaml": {"extends": ["claude-code"], "agent": {"prompt": ""}}})
+@pytest.mark.parametrize(
+    ("agent", "line"),
+    [(CLAUDE, "claude"), (CODEX, "codex --config model_providers.gateway.base_url=$OPENAI_BASE_URL")],
+    ids=["claude", "codex"],
+)
+def test_the_agent_can_be_talked_to(tmp_path, agent, line):
+    write_tree(tmp_path, {"sandbox.yaml": {"extends": [agent.preset], "agent": {"prompt": ""}}})
     with http_server(stand_in.answer) as upstream:
-        program, *words = cli_command("exec", "--policy", "sandbox.yaml", "--", "claude", "Hello")
-        env = environment(CLAUDE, tmp_path, upstream) | {"TERM": "xterm"}
+        program, *words = cli_command("exec", "--policy", "sandbox.yaml", "--", "sh", "-c", f"{line} Hello")
+        env = environment(agent, tmp_path, upstream) | {"TERM": "xterm"}
         with pexpect.spawn(program, words, cwd=tmp_path, env=env, timeout=60) as session:
             session.expect("Nothing")
             assert session.isalive()
+    assert any(b"Hello" in request.body for request in upstream.seen)
