@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from sandbox.leaks.table_evidence import FEWEST_RECODED_ROWS, ROWS_FOR_A_CLASS
 
 _LETTERS = re.compile(r"[^\W\d_]+")
-_NUMBER = re.compile(r"\d(?<![A-Za-z\d]\d)\d*+")
+_DIGITS = re.compile(r"\d(?<![a-z\d]\d)\d*+(?![a-df-z])")
+"""Those of a number. Beside a letter, as in `0x1f`, they are part of a word, unless it opens an exponent."""
 _MAX_WORDS = 100_000
 _FEWEST_DIGITS = 6
 """Fewer cannot agree beyond chance, even as keys and values of three rows."""
@@ -17,7 +18,7 @@ class CellWords:
     """The words in those cells of answers that have no space, as the cells of a printed table have none."""
 
     def __init__(self) -> None:
-        self._words = {"true", "false"}  # which are read as numbers
+        self._words: set[str] = set()
 
     def add(self, cells: Iterable[bytes]) -> None:
         """Take in some cells of an answer."""
@@ -41,9 +42,10 @@ class CellWords:
         return [cells for cells, worth in zip(columns, worths, strict=True) if worth]
 
     def _worth(self, text: str) -> int:
-        words = _LETTERS.findall(text.lower())
+        text = text.lower().replace("true", "1").replace("false", "0")  # as they are read
+        words = _LETTERS.findall(text)
         known = len(words) if len(self._words) >= _MAX_WORDS else sum(map(self._words.__contains__, words))
-        return sum(map(len, _NUMBER.findall(text))) + _DIGITS_IN_A_WORD * known
+        return sum(map(len, _DIGITS.findall(text))) + _DIGITS_IN_A_WORD * known
 
 
 def _has_classes(cells: Sequence[str]) -> bool:
