@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+_OCTAL = re.compile(rb"\\([0-3][0-7]{2})")
+
 
 class MountInfo(NamedTuple):
     """One line of /proc/PID/mountinfo."""
@@ -16,7 +18,7 @@ class MountInfo(NamedTuple):
 
 
 def _unescape(field: bytes) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), field))
+    return os.fsdecode(_OCTAL.sub(lambda code: bytes([int(code[1], 8)]), field))
 
 
 def parse_mounts(table: bytes) -> Iterator[MountInfo]:

@@ -91,7 +91,7 @@ def digest_files(folder: Path, tops: Sequence[str]) -> dict[str, str]:
 
 def to_checked_json(*parts: object) -> bytes:
     """Return a JSON object with the fields of all the parts and one more, `digest`, that covers the others."""
-    body = {name: value for part in parts for name, value in json.loads(to_json(part)).items()}
+    body = {name: value for part in parts for name, value in json.loads(to_json(part, indent=None)).items()}
     return to_json({**body, "digest": _digest_body(body)}).encode()
 
 
