@@ -168,6 +168,14 @@ def _arrays(files: dict[str, IO[bytes]]) -> Iterator[Batch]:
             yield from tables_in([cell for cell in array.flat if isinstance(cell, dict)], name)
 
 
+def _npy(file: IO[bytes]) -> Iterator[Batch]:
+    """A file that ends with its header has no array, however wrong that header is. NumPy's own tests have one."""
+    opening = file.read(10)
+    if file.seek(0, io.SEEK_END) != len(opening) + int.from_bytes(opening[8:], "little"):
+        file.seek(0)
+        yield from _arrays({"": file})
+
+
 def _zip(file: IO[bytes]) -> Iterator[Batch]:
     with zipfile.ZipFile(file) as archive, ExitStack() as stack:
         members = archive.infolist()
@@ -204,7 +212,7 @@ _READERS: dict[str, Callable[[IO[bytes]], Iterator[Batch]]] = {
     "Arrow": _arrow,
     "HDF5": _hdf5,
     "NetCDF": _netcdf,
-    "NumPy": lambda file: _arrays({"": file}),
+    "NumPy": _npy,
     "SQLite": _sqlite,
     "pickle": lambda file: pickled_tables(_loaded(file)),
     "zip": _zip,

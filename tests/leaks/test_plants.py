@@ -9,6 +9,7 @@ import html
 import json
 import lzma
 import pickle
+import pprint
 import quopri
 import random
 import re
@@ -112,6 +113,7 @@ WRAPPERS = {
         textwrap.wrap(base64.b64encode(zipped(data)).decode(), 60)
     ).encode(),
     "a literal of gzip": lambda data: f"blob = {gzip.compress(data, mtime=0)}".encode(),
+    "the same over many lines": lambda data: f"blob = {pprint.pformat(gzip.compress(data, mtime=0))}".encode(),
     "a list of bytes": lambda data: str(list(data)).encode(),
     "binary digits": lambda data: " ".join(f"{byte:08b}" for byte in data).encode(),
     "hexdump of words": lambda data: dumped(

@@ -157,6 +157,19 @@ def test_one_of_many_answers_is_found_among_many_columns_without_names(tmp_path)
     assert (paths(scan(root, "7").findings), scan(root, "8").findings) == (["docs/wide.npy"], ())
 
 
+def test_an_array_with_a_wrong_header_is_a_gap_only_if_something_follows_it(tmp_path):
+    opening = rb'''b"\x93NUMPY\x01\x006\x00{'descr': 'x', 'shape': (1, 2), }" b"                    \n"'''
+    files = {"docs/bare.py": opening, "docs/filled.py": opening + rb' b"\x01\x02"'}
+    found = scan(project(tmp_path, files))
+    assert paths(found.not_scanned) == ["docs/filled.py"]
+
+
+def test_a_few_printed_rows_in_scientific_notation_are_compared(tmp_path):
+    rows = "".join(f"{flow:.5e}".replace("e+0", "e") + "\n" for flow in TABLE.flow[:5])
+    found = scan(project(tmp_path, {"docs/log.txt": f"Flows:\n{rows}"}))
+    assert paths(found.findings) == ["docs/log.txt"]
+
+
 def test_a_few_printed_rows_of_words_alone_are_compared(tmp_path):
     capitals = {"Peru": "Lima", "Chad": "Ndjamena", "Laos": "Vientiane", "Fiji": "Suva", "Oman": "Muscat"}
     files = {
