@@ -7,7 +7,7 @@ import pytest
 
 from tests.batch.projects import make_project
 from tests.leaks.projects import ANSWER, project
-from tests.support import cli, write_tree
+from tests.support import cli, require_program, write_tree
 
 
 def shell(script, *flags, cwd, **options):
@@ -46,6 +46,7 @@ def test_learn_offers_history_whole_unless_something_is_hidden(tmp_path):
 
 
 def test_learn_offers_what_was_missed_and_no_credential(tmp_path):
+    require_program("curl")
     secret = "token = dummy0123456789abcdef"
     files = {
         "a.txt": "a",
@@ -79,6 +80,7 @@ def test_learn_offers_what_was_missed_and_no_credential(tmp_path):
 
 
 def test_learn_offers_nothing_that_was_given_or_that_every_look_up_reads(tmp_path):
+    require_program("curl")
     script = "getent hosts localhost; curl -sm9 http://localhost.test:81; curl -sm9 http://other.test"
     said = shell(script, "--learn", "--allow-host", "*.test", "--deny-host", "other.test", cwd=tmp_path).stderr
     assert said.partition("review and add:\n")[2].split() == ["--allow-host", "localhost.test:81"]
@@ -121,6 +123,7 @@ def test_learn_withholds_credentials_by_name_and_what_it_cannot_look_at(tmp_path
     ],
 )
 def test_learn_minds_the_port(tmp_path, flags, url, advice):
+    require_program("curl")
     assert advice in shell(f"curl -sm9 {url}", "--learn", *flags, cwd=tmp_path).stderr
 
 
