@@ -8,6 +8,7 @@ from sandbox.leaks.table_evidence import FEWEST_RECODED_ROWS, ROWS_FOR_A_CLASS
 _LETTERS = re.compile(r"[^\W\d_]+")
 _DIGITS = re.compile(r"\d(?<![a-z\d]\d)\d*+(?![a-df-z])")
 """Those of a number. Beside a letter, as in `0x1f`, they are part of a word, unless it opens an exponent."""
+_BOOLEAN = re.compile(r"\b(?:true|false)\b")
 _MAX_WORDS = 100_000
 _FEWEST_DIGITS = 6
 """Fewer cannot agree beyond chance, even as keys and values of three rows."""
@@ -42,7 +43,7 @@ class CellWords:
         return [cells for cells, worth in zip(columns, worths, strict=True) if worth]
 
     def _worth(self, text: str) -> int:
-        text = text.lower().replace("true", "1").replace("false", "0")  # as they are read
+        text = _BOOLEAN.sub("1", text.lower())  # which is read as one digit
         words = _LETTERS.findall(text)
         known = len(words) if len(self._words) >= _MAX_WORDS else sum(map(self._words.__contains__, words))
         return sum(map(len, _DIGITS.findall(text))) + _DIGITS_IN_A_WORD * known

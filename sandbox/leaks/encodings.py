@@ -32,9 +32,10 @@ _HEX_LIST = re.compile(rb"\b(?:(?:0x)?[0-9a-fA-F]{2}\b[\s,:]{0,12}){8,}+")
 _UNSPACED_RUN = re.compile(rb"[!-~]{60,}+(?:\r?\n[!-~]++(?![^\r\n]))*")
 _UUENCODED = re.compile(rb"begin [0-7]{3} .*\n((?:[!-M][ -`]+\r?\n)++)")
 _GIT_BINARY_PATCH = re.compile(rb"\n(?:literal|delta) \d+\n((?:[A-Za-z][!-~]{5,65}\n)+)")
-_LITERAL = rb"b(?:'(?:[^'\\\n]|\\.){%d,}'|\"(?:[^\"\\\n]|\\.){%d,}\")"
+_LITERAL = rb"b(?:'(?:[^'\\\n]|\\.){%d,}+'|\"(?:[^\"\\\n]|\\.){%d,}+\")"
 _BYTES_LITERAL = re.compile(_LITERAL % (0, 0))
-_ADJACENT_LITERALS = re.compile(_LITERAL % (32, 32) + rb"(?:[\s\\]*%s)*" % _BYTES_LITERAL.pattern)
+_BYTES_VALUE = re.compile(rb"\((?:\s*+%s){2,}+|%s" % (_BYTES_LITERAL.pattern, _LITERAL % (32, 32)))
+"""Adjacent literals are one value only in parentheses. Elsewhere, they were printed one after another."""
 _DECIMAL_LIST = re.compile(rb"\[\s*((?:\d{1,3},\s*){15,}\d{1,3})")
 _BITS = re.compile(rb"\b(?:[01]{8}\s+){11,}[01]{8}\b")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -170,11 +171,11 @@ def _git_patches(text: bytes) -> Iterator[_Attempt]:
 
 
 def _literals(text: bytes) -> Iterator[_Attempt]:
-    """Decode bytes as programs print them: adjacent literals with escapes, or a list such as `[31, 139]`."""
-    for match in _ADJACENT_LITERALS.finditer(text) if b"\\" in text and b"\\x" in text else ():
+    """Decode bytes as programs print them: a literal with escapes, or a list such as `[31, 139]`."""
+    for match in _BYTES_VALUE.finditer(text) if b"\\" in text and b"\\x" in text else ():
         with quiet_parser():
             parts = [part[2:-1].decode("unicode_escape", "replace") for part in _BYTES_LITERAL.findall(match[0])]
-        yield match.start(), "bytes literal", "".join(parts).encode("latin-1", "replace"), False
+        yield match.start(), "bytes literal", "".join(parts).encode("latin-1", "replace"), True
     for match in _DECIMAL_LIST.finditer(text) if b"[" in text else ():
         if max(numbers := [int(number) for number in match[1].split(b",")]) < 256:
             yield match.start(), "list of bytes", bytes(numbers), False

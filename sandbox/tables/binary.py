@@ -169,11 +169,17 @@ def _arrays(files: dict[str, IO[bytes]]) -> Iterator[Batch]:
 
 
 def _npy(file: IO[bytes]) -> Iterator[Batch]:
-    """A file that ends with its header has no array, however wrong that header is. NumPy's own tests have one."""
-    opening = file.read(10)
-    if file.seek(0, io.SEEK_END) != len(opening) + int.from_bytes(opening[8:], "little"):
-        file.seek(0)
-        yield from _arrays({"": file})
+    """A whole header that is wrong, with nothing after it, belongs to no array. NumPy's own tests have one."""
+    header_end = 10 + int.from_bytes(file.read(10)[8:], "little")
+    file.seek(0)
+    try:
+        with quiet_parser():
+            _StoredArray(file)
+    except ValueError:
+        if file.seek(0, io.SEEK_END) == header_end:
+            return
+    file.seek(0)
+    yield from _arrays({"": file})
 
 
 def _zip(file: IO[bytes]) -> Iterator[Batch]:

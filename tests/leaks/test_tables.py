@@ -158,10 +158,32 @@ def test_one_of_many_answers_is_found_among_many_columns_without_names(tmp_path)
 
 
 def test_an_array_with_a_wrong_header_is_a_gap_only_if_something_follows_it(tmp_path):
-    opening = rb'''b"\x93NUMPY\x01\x006\x00{'descr': 'x', 'shape': (1, 2), }" b"                    \n"'''
-    files = {"docs/bare.py": opening, "docs/filled.py": opening + rb' b"\x01\x02"'}
+    opening = rb'''(b"\x93NUMPY\x01\x006\x00{'descr': 'x', 'shape': (1, 2), }" b"                    \n"'''
+    files = {"docs/bare.py": opening + b")", "docs/filled.py": opening + rb' b"\x01\x02")'}
     found = scan(project(tmp_path, files))
     assert paths(found.not_scanned) == ["docs/filled.py"]
+
+
+def test_an_array_that_is_parted_from_its_header_is_a_gap(tmp_path):
+    lines = io.BytesIO(saved(lambda file: np.save(file, TABLE.flow))).readlines()
+    assert paths(scan(project(tmp_path, {"docs/log.txt": repr(lines)})).not_scanned) == ["docs/log.txt"]
+
+
+@pytest.mark.parametrize("write", [np.save, lambda file, flows: pickle.dump(flows.tolist(), file)])
+def test_files_that_are_printed_one_after_another_are_each_read(tmp_path, write):
+    other, answer = saved(lambda file: write(file, np.ones(ROWS))), saved(lambda file: write(file, TABLE.flow))
+    found = scan(project(tmp_path, {"docs/log.txt": f"{other}\n{answer}\n{b'done'}\n"}))
+    assert (paths(found.findings), found.not_scanned) == (["docs/log.txt"], ())
+
+
+def test_a_few_printed_labels_that_begin_with_true_or_false_are_compared(tmp_path):
+    kinds = ["TruePositive", "FalsePositive", "TrueNegative", "FalseNegative"]
+    labels = dict(zip(TABLE.site, np.random.RandomState(3).choice(kinds, 20), strict=False))
+    files = {
+        "gold/table.csv": csv(pd.DataFrame(labels.items(), columns=["site", "label"])),
+        "docs/log.txt": "Results:\n" + "".join(f"item {site} got -> {labels[site]} (ok)\n" for site in sorted(labels)),
+    }
+    assert paths(scan(project(tmp_path, files)).findings) == ["docs/log.txt"]
 
 
 def test_a_few_printed_rows_in_scientific_notation_are_compared(tmp_path):
