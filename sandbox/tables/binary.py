@@ -171,12 +171,12 @@ def _arrays(files: dict[str, IO[bytes]]) -> Iterator[Batch]:
 def _npy(file: IO[bytes]) -> Iterator[Batch]:
     """A whole header that is wrong, with nothing after it, belongs to no array. NumPy's own tests have one."""
     header_end = 10 + int.from_bytes(file.read(10)[8:], "little")
-    file.seek(0)
-    try:
-        with quiet_parser():
-            _StoredArray(file)
-    except ValueError:
-        if file.seek(0, io.SEEK_END) == header_end:
+    if file.seek(0, io.SEEK_END) == header_end:
+        file.seek(0)
+        try:
+            with quiet_parser():
+                _StoredArray(file)
+        except ValueError:
             return
     file.seek(0)
     yield from _arrays({"": file})
