@@ -15,7 +15,7 @@ import numpy as np
 
 _BACKSLASH = re.compile(
     rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|x[0-9a-fA-F]{2}|[0-3][0-7]{2}"
-    rb"|[nrtfb\\/\"'_.*-])"
+    rb"|n\",\s{0,40}\"|[nrtfb\\/\"'_.*-])"
 )
 _ENTITY = re.compile(rb"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z]{2,8});")
 _INLINE_TAG = re.compile(rb"</?(?:span|a|b|i|em|strong|code|mark|wbr|w:(?!p>|tc>|tab|br)\w+)(?: [^<>\n]{0,500})?/?>")
@@ -52,6 +52,8 @@ def _undo_near(mark: bytes, escapes: re.Pattern[bytes], undo: Callable[[bytes], 
 
 def _unescape(match: re.Match[bytes]) -> bytes:
     escape = match[0]
+    if escape.startswith(b'\\n"'):  # the next of a list of lines, as a notebook keeps its code
+        return b"\n" * escape.count(b"\n") or b"\r"
     if len(escape) == 2:
         return {b"n": b"\r", b"r": b"\r", b"t": b"\t", b"f": b" ", b"b": b" "}.get(escape[1:], escape[1:])
     try:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import IO
 
@@ -10,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import Catalogue
-from sandbox.leaks.data_files import listing_table
 from sandbox.leaks.index import LiteralIndex, PhraseIndex
 from sandbox.leaks.literals import find_literal
 from sandbox.leaks.matches import AnswerMatch, Broken, ContentMatches, Mention
@@ -62,6 +62,7 @@ class Matcher:
             any_script=any(each.any_script for each in sought),
             decode=decode,
             on_batch=tables.add if self.has_tables else None,
+            on_listing=tables.add_listing if self.has_tables else None,
             table_filter=self._tables.words,
             with_numbers=self._has_numbers,
         )
@@ -70,12 +71,12 @@ class Matcher:
         copies: dict[int, AnswerMatch] = {}
         edits: dict[int, str] = {}
         for passage in reader.passages(file):
-            counts.add(passage)
+            tables.add_text(passage)
+            counts.add(passage, tables.guessed(passage.place.trail))
             if structure := self._phrases.structure_in(passage.data):
                 counts.add(replace(passage, words=structure))
             self._edits.find(passage, edits)
             self._find_literals(passage, mentions)
-            tables.add_text(passage)
             if passage.is_whole and len(passage.data) in self._catalogue.copy_sizes:
                 for answer in self._catalogue.copies.get(hashlib.sha256(passage.data).hexdigest(), ()):
                     copies.setdefault(answer, AnswerMatch(answer, " > ".join(passage.place.trail), is_exact=True))
@@ -88,7 +89,7 @@ class Matcher:
     def scan_listing(self, files: list[tuple[str, str]]) -> ContentMatches:
         """Compare paths, each with its content if that is tiny, with the answers that are tables."""
         tables = TableScan(self._tables)
-        tables.add((), listing_table(files))
+        tables.add_listing((), files)
         return ContentMatches(tuple(tables.matches({}).values()), few_rows=tuple(tables.few_rows))
 
     def _find_literals(self, passage: Passage, mentions: dict[int, Mention]) -> None:
@@ -154,9 +155,14 @@ class _PhraseCounts:
         self._distinctive: set[int] = set()
         self._past_first_line: set[int] = set()
 
-    def add(self, passage: Passage) -> None:
+    def add(self, passage: Passage, guessed: Sequence[int] = ()) -> None:
+        """Count the matches, but for those of `guessed` answers: a guess at labels has whole rows right by chance."""
         index = self._index
-        places, entries = self._promising(*index.find(passage.words))
+        places, entries = index.find(passage.words)
+        if guessed:
+            kept = ~np.isin(index.answer_of_variant, guessed)[index.variants[entries]]
+            places, entries = places[kept], entries[kept]
+        places, entries = self._promising(places, entries)
         if not len(entries):
             return
         order = np.lexsort((places, index.variants[entries]))

@@ -99,13 +99,16 @@ class Reader:
         any_script: bool,
         decode: bool = True,
         on_batch: OnBatch | None = None,
+        on_listing: Callable[[Trail, list[tuple[str, str]]], None] | None = None,
         table_filter: TableFilter | None = None,
         with_numbers: bool = False,
     ) -> None:
         """`on_batch` is given each table, and amid text those that `table_filter` wants.
 
+        `on_listing` is given the names in archives, each with its content if that is tiny.
         `with_numbers` spells out the numbers in data files too.
         """
+        self._on_listing = on_listing
         self._on_batch, self._table_filter, self._with_numbers = on_batch, table_filter, with_numbers
         self._wants_text = True
         self._listing: list[tuple[str, str]] = []
@@ -157,7 +160,7 @@ class Reader:
         inside, has_rows, is_whole = (*trail, name) if name in _ONLY_DATA and name else trail, False, True
         try:
             for batch in containers.tables(name, file):
-                has_rows = True
+                has_rows = has_rows or len(batch.columns) > 1
                 self._spend(sum(array.nbytes for _, array in batch.columns) // _COLUMN_DISCOUNT)
                 if self._on_batch:
                     self._on_batch(inside, batch)
@@ -190,8 +193,8 @@ class Reader:
                 yield from self._read_nested(iter([cell]), (*trail, "a cell"))
 
     def _hand_listing(self) -> None:
-        if self._on_batch and self._listing:
-            self._on_batch(("the names of its members",), data_files.listing_table(self._listing))
+        if self._on_listing and self._listing:
+            self._on_listing(("the names of its members",), self._listing)
             self._listing = []
 
     def _read_raw(self, file: IO[bytes], trail: Trail) -> Iterator[Passage]:
@@ -242,7 +245,7 @@ class Reader:
             return
         file = io.BufferedReader(ChunkFile(self._metered(chunks, trail)), CHUNK_BYTES)
         start = file.read(_IN_MEMORY_BYTES)
-        if self._on_batch and self._decode and trail[-1].startswith(("zip member ", "tar member ")):
+        if self._on_listing and trail[-1].startswith(("zip member ", "tar member ")):
             self._listing.append((trail[-1].split(" ", 2)[2], tiny_text(start)))
             if len(self._listing) >= LISTED_FILES:
                 self._hand_listing()

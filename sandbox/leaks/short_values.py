@@ -54,6 +54,11 @@ class _ShortValue:
         return min(sum(3.3 if each.isdigit() else 2 * each.isalpha() for each in self.text), 20)
 
     @property
+    def is_number(self) -> bool:
+        """Whether it is one, and no year or round figure, which a text on the same subject may have by chance."""
+        return bool(re.fullmatch(r"(?!(?:1\d|20)\d\d$)-?[\d.,]*[1-9]0?", self.text))
+
+    @property
     def spellings(self) -> set[str]:
         is_whole = re.fullmatch(r"[1-9][0-9]*", self.text)
         return {self.text, *((f"{int(self.text):,}", f"{self.text}.0") if is_whole else ())}
@@ -159,7 +164,7 @@ class ShortValues:
 def _follows_name(value: _ShortValue, after: str) -> bool:
     for found in (found for spelling in value.spellings for found in _occurrences(spelling, after)):
         gap = after[: found.start]
-        is_near = not value.is_offered and (gap.strip().count("\n") < 2 or _REPLY.search(gap))
+        is_near = not value.is_offered and (value.is_number or gap.strip().count("\n") < 2 or _REPLY.search(gap))
         is_next = (
             len(gap) <= 6 and not re.search(r"[\w\n,]", gap) and not after[found.end :].partition("\n")[0].strip(" .")
         )

@@ -104,6 +104,10 @@ class Aligner:
             for place in counterparts(at)[: 1 if len(family.values) > 1 else _COUNTERPARTS]:
                 yield from self._shifted(at, columns[place], first_row)
 
+    def by_first_column(self, columns: list[Cells]) -> Alignment:
+        """Return the alignment of rows that are known to start with the answers' key."""
+        return self._joined(columns, ((self._family.key[0], 0),), is_main=True)
+
     def _counterparts(self, columns: list[Cells], at: int) -> list[int]:
         """Return the columns in view that may be an answer's column, by name, then by values, then by place."""
         held, known = self._family.columns[at], self._distinct(at)

@@ -5,23 +5,27 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import PROSE_LETTERS, AnswerText
 from sandbox.leaks.cell_words import CellWords
 from sandbox.leaks.data_files import cell_values
 from sandbox.leaks.joins import keys_of
+from sandbox.leaks.key_mentions import KeyMentions
 from sandbox.leaks.reading import OnBatch, Reader, Trail
 from sandbox.leaks.words import Indices
 from sandbox.policy.templates import field_value
 from sandbox.tables.batches import Batch
 from sandbox.tables.cells import Cells, Floats, described, readings
+from sandbox.tables.relations import is_list, unnested
 from sandbox.tables.values import tables_in
 
 MAX_CELLS = 1_500_000
@@ -32,6 +36,7 @@ LABEL_NAME = re.compile(
     r"|gold|expected|ground[_ ]?truth|y_(?:test|true)",
     re.IGNORECASE,
 )
+_LIST_OF_LABELS = re.compile(r"labels?$|tags$|targets?$|answers$", re.IGNORECASE)
 _ID_NAME = re.compile(
     r"(?:.*[_ .])?(?:id|idx|index|key|uuid|file|filename)|(?-i:.*[a-z]I[dD])|__index.*", re.IGNORECASE
 )
@@ -41,6 +46,10 @@ _MAX_COLUMNS = 96
 _NEARLY_ALL = 0.98
 _MAX_ANCHORS = 3
 _PROSE_BYTES = 16 << 20
+_SENTENCE_WORDS = 4
+_SPELLED_KEYS = 200_000
+"""Of one family."""
+_LONGEST_KEY = 100
 
 
 @dataclass(slots=True)
@@ -52,6 +61,8 @@ class AnswerTable:
     parts: list[Floats] = field(default_factory=list)
     """Each has a line for every column, and last a line of row numbers."""
     dates: set[int] = field(default_factory=set)
+    spellings: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    """The first cells, as they are written, of the columns that could be the key."""
     length: int = 0
     stride: int = 1
 
@@ -62,6 +73,8 @@ class AnswerTable:
             cells = next(readings(*batch.columns[place]), None)
             lines.append(cells.values if cells else np.full(len(batch), np.nan))
             self.dates |= {at} if cells and cells.kind == "date" else set()
+            if cells and cells.kind in ("text", "whole") and self.length < _SPELLED_KEYS:
+                self.spellings[at] += _short_texts(batch.columns[place][1][: min(_SPELLED_KEYS, room)])
         self.parts.append(self._sampled(np.array([*lines, np.arange(len(batch)) + self.length])))
         self.length += len(batch)
         while sum(part.size for part in self.parts) > max(room, _RUN_ROWS * (len(places) + 1)):
@@ -70,6 +83,12 @@ class AnswerTable:
 
     def _sampled(self, part: Floats) -> Floats:
         return part[:, part[-1].astype(np.intp) // _RUN_ROWS % self.stride == 0]
+
+
+def _short_texts(array: Any) -> Iterator[Any]:
+    with suppress(pa.ArrowException):
+        texts = pc.unique(array.cast(pa.string())).cast(pa.binary())
+        yield texts.filter(pc.less(pc.binary_length(texts), _LONGEST_KEY))
 
 
 def is_named(name: str, fields: Sequence[str]) -> bool:
@@ -82,6 +101,13 @@ def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) ->
     tables: dict[object, AnswerTable] = {}
 
     def add(trail: Trail, batch: Batch) -> None:
+        keep(trail, batch)
+        for at, (name, array) in enumerate(batch.columns):
+            if is_list(array) and (is_named(name, answer.fields) if answer.fields else _LIST_OF_LABELS.search(name)):
+                for part in unnested(batch, at):
+                    keep(trail, part)
+
+    def keep(trail: Trail, batch: Batch) -> None:
         names = [name for name, _ in batch.columns]
         places = [
             at
@@ -116,8 +142,13 @@ def _text_of_fields(answer: AnswerText) -> io.BytesIO | None:
             if is_named(name, answer.fields):
                 has_fields = True
                 cells = array.to_pylist() if text.tell() < _PROSE_BYTES else ()
-                prose = (cell for cell in cells if isinstance(cell, str) and len(cell) >= PROSE_LETTERS)
-                text.writelines(cell.encode() + b"\n\n" for cell in prose)
+                texts = [cell for cell in cells if isinstance(cell, str)]
+                are_sentences = len(set(texts)) >= 0.9 * len(texts)  # and not the names of classes
+                text.writelines(
+                    cell.encode() + b"\n\n"
+                    for cell in texts
+                    if len(cell) >= PROSE_LETTERS or (are_sentences and len(cell.split()) >= _SENTENCE_WORDS)
+                )
 
     _read(answer, add)
     return io.BytesIO(text.getvalue()) if has_fields else None
@@ -156,6 +187,7 @@ class Family:
         labels = declared or [at for at in everything if LABEL_NAME.fullmatch(self.columns[at].name)]
         self.key = self._key([at for at in everything if at not in labels], has_labels=bool(labels))
         """The columns that tell one row from another."""
+        self.mentions = self._mentions()
         others = [at for at in everything if at not in labels and self._is_measured(at)]
         groups = [answers[table.answer].group for table in tables]
         if labels or len(others) > 1:
@@ -194,6 +226,22 @@ class Family:
     def counts_rows(self) -> bool:
         """Whether the key only numbers the rows, as any table's might."""
         return len(self.key) == 1 and _is_counter(self.columns[self.key[0]])
+
+    @cached_property
+    def classes(self) -> dict[int, Floats]:
+        """The classes of each of `values`, if all are labels. A guess gets many rows of such a table right."""
+        found = {at: np.unique(self.columns[at].values) for at in self.values if self.columns[at].kind != "fraction"}
+        are_labels = len(found) == len(self.values) and all(
+            2 * len(each) <= len(self.owners) for each in found.values()
+        )
+        return found if are_labels else {}
+
+    def _mentions(self) -> KeyMentions | None:
+        parts = [part for table in self.tables for part in table.spellings[self.key[0]]] if len(self.key) == 1 else []
+        for table in self.tables:
+            table.spellings.clear()
+        keys = pc.unique(pa.chunked_array(parts, pa.binary()))
+        return KeyMentions(keys.to_pylist()[:: len(keys) // _SPELLED_KEYS + 1]) if len(keys) else None
 
     def _key(self, candidates: list[int], *, has_labels: bool) -> list[int]:
         """Return a column that is named as IDs are, or else the first few that together are distinct."""

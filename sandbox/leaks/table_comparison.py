@@ -26,6 +26,7 @@ from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats
 
 _FEW_ROWS = 64
+_FEWEST_GUESSES = 8
 _MAX_CLASSES = 32
 _RECODED_SHARE = 0.99
 """Below this, a column with other values may be a feature that predicts the label well."""
@@ -92,6 +93,20 @@ class Comparer:
                         yield FewRows(
                             answer, family.label(at), seen.name, len(chances), joined, location, compared, span
                         )
+
+    def guesses(self, pairs: Pairs, columns: list[Cells]) -> Iterator[tuple[int, bool]]:
+        """Yield each table that has a column of its labels in view, and whether that is no better than a guess."""
+        family = self.family
+        for at, classes in family.classes.items() if len(pairs[0]) >= _FEWEST_GUESSES else ():
+            for seen in (each for each in columns if _are_among(each.values[pairs[1][:32]], classes).any()):
+                is_label = _are_among(seen.values[pairs[1]], classes)
+                rows, theirs = pairs[0][is_label], seen.values[pairs[1][is_label]]
+                ours, owners = family.columns[at].values[rows], family.owners[rows]
+                paired, right = np.bincount(owners), np.bincount(owners, ours == theirs)
+                by_guess = np.zeros(len(paired), np.intp)
+                np.maximum.at(by_guess, owners, _counts(keys_of([owners.astype(np.float64), ours])))
+                is_guess = right - by_guess < np.maximum(BEYOND_A_GUESS * (paired - by_guess), 1)
+                yield from ((owner, is_guess[owner]) for owner in np.flatnonzero(paired >= _FEWEST_GUESSES).tolist())
 
     def _is_kin(self, alignment: Alignment, columns: list[Cells]) -> bool:
         """Say whether rows were paired by more than small numbers, which any two tables have in common."""
@@ -179,6 +194,10 @@ def _agree(held: Cells, rows: Indices, seen: Cells, places: Indices) -> NDArray[
     ours, theirs = held.values[rows], seen.values[places]
     slack, by_digits = leeway_of(held, seen)
     return np.asarray(np.abs(ours - theirs) <= np.maximum(slack, by_digits * np.abs(ours) * (np.abs(ours) < 1e25)))
+
+
+def _are_among(values: Floats, ordered: Floats) -> NDArray[np.bool_]:
+    return np.asarray(ordered.take(ordered.searchsorted(values), mode="clip") == values)
 
 
 def _counts(values: NDArray[np.generic]) -> Indices:

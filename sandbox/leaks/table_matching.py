@@ -1,7 +1,10 @@
 """Compares the tables in one content with the answers that are tables, or short values."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,22 +12,29 @@ import numpy as np
 from sandbox.errors import PolicyError
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.cell_words import CellWords
-from sandbox.leaks.joins import MAX_PAIRS
+from sandbox.leaks.data_files import listing_table
+from sandbox.leaks.joins import MAX_PAIRS, Pairs
 from sandbox.leaks.matches import AnswerMatch, FewRows
 from sandbox.leaks.reading import Passage, Trail
 from sandbox.leaks.short_values import ShortValues
+from sandbox.leaks.table_alignment import Alignment
 from sandbox.leaks.table_answers import MAX_CELLS, AnswerTable, families_of, is_named, read_tables
 from sandbox.leaks.table_comparison import Comparer, Found
 from sandbox.leaks.table_evidence import (
     describe,
 )
+from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
 from sandbox.tables.cells import Cells, one_hot_readings, readings
+from sandbox.tables.free_text import record_columns
+from sandbox.tables.relations import has_ids, is_list, unnested, with_referred_rows
 
 _TRIAL_PAIRS = 1024
 """An alignment by anything but the answers' key is first tried on this many."""
 _MAX_FEW_ROWS = 20_000
+_MAX_RELATED_TABLES = 64
+_MAX_RELATED_CELLS = 4_000_000
 
 
 class TableIndex:
@@ -42,6 +52,8 @@ class TableIndex:
         _require_fields(catalogue, tables, self.unread)
         self.whole = {one.answer for one in tables} - {one.answer for one in tables if one.stride > 1}
         """The answers that are tables, and have all their rows here."""
+        self.single = {answer for answer, count in Counter(one.answer for one in tables).items() if count == 1}
+        """The answers that are just one table."""
         self.comparers = [Comparer(family) for family in families_of(tables, catalogue.answers)]
         self.short_values = ShortValues(catalogue, self.words)
 
@@ -72,38 +84,85 @@ class _Tally:
     """By column."""
 
 
+class _Source(NamedTuple):
+    """Where some rows in view are from."""
+
+    trail: Trail
+    name: str
+    locate: Callable[[int], str]
+    view: Trail = ()
+    """How they were got at. Two views may have the same rows, so they are tallied apart."""
+
+
 class TableScan:
     """Takes in the tables of one content. Each batch is judged alone, unless it has only a few of an answer's rows."""
 
     def __init__(self, index: TableIndex) -> None:
         self._index = index
-        self._tallies: dict[tuple[Comparer, int], _Tally] = {}
+        self._tallies: dict[tuple[Comparer, int, Trail], _Tally] = {}
         self._short: dict[int, AnswerMatch] = {}
         self.few_rows: list[FewRows] = []
         self._room = _MAX_FEW_ROWS
+        self._related: list[tuple[Trail, Batch]] = []
+        self._related_room = _MAX_RELATED_CELLS
+        self._parsed: set[tuple[Trail, Comparer]] = set()
+        """Where a family's keys are in a table with named columns, so that the text around them has no more to tell."""
+        self._is_guess: dict[Trail, dict[int, bool]] = defaultdict(dict)
 
     def add(self, trail: Trail, batch: Batch) -> None:
         """Compare some rows with every answer."""
-        columns = [cells for column in batch.columns for cells in readings(*column)]
-        if not columns:
-            return
-        columns += one_hot_readings(columns[:])
-        where = (*trail, f"table {batch.table}") if batch.table else trail
-        with np.errstate(all="ignore"):
-            for answer, place in self._index.short_values.in_table(columns):
-                self._short.setdefault(answer, self._index.short_values.match(answer, _row(where, batch, place), place))
-            for comparer in self._index.comparers:
-                self._compare(comparer, columns, where, batch)
+        self._add(trail, batch)
+        for at, (name, array) in enumerate(batch.columns):
+            for part in unnested(batch, at) if is_list(array) else ():
+                self._compare_all(_readings_of(part), _source_of(trail, part, (name,)), part.first_row)
+        cells = len(batch) * len(batch.columns)
+        if len(self._related) < _MAX_RELATED_TABLES and cells <= self._related_room and has_ids(batch):
+            self._related.append((trail, batch if batch.table or not trail else replace(batch, table=trail[-1])))
+            self._related_room -= cells
+
+    def add_listing(self, trail: Trail, files: Sequence[tuple[str, str]]) -> None:
+        """Compare paths, each with its content if that is tiny. A task's input may hold its short answer by design."""
+        self._add(trail, batch := listing_table(files))
+        if self._index.comparers and (cells := record_columns([("", content) for _, content in files])):
+            described = replace(batch, columns=[*batch.columns, *cells])
+            self._compare_all(_readings_of(described), _source_of(trail, described, ("contents",)))
 
     def add_text(self, passage: Passage) -> None:
-        """Look for short values."""
+        """Look for short values, and at what stands around the keys of tables."""
         for match in self._index.short_values.in_text(passage) if self._index.short_values else ():
             self._short.setdefault(match.answer, match)
+        place, words = passage.place, passage.words
+        for comparer in self._index.comparers:
+            if comparer.family.mentions and (place.trail, comparer) not in self._parsed and b"\0" not in passage.data:
+                for batch, places in comparer.family.mentions.tables_in(words):
+                    locate = partial(_line_of, passage, places)
+                    source = _Source(place.trail, " > ".join(place.trail), locate, ("text", *place.coding))
+                    columns = _readings_of(batch)
+                    self._compare(comparer, [comparer.aligner.by_first_column(columns)], columns, source)
 
-    def _compare(self, comparer: Comparer, columns: list[Cells], where: Trail, batch: Batch) -> None:
+    def guessed(self, trail: Trail) -> list[int]:
+        """Return the answers for whose labels a file has only guesses so far."""
+        known = self._is_guess.get(trail, {})
+        return [answer for answer, is_guess in known.items() if is_guess and answer in self._index.single]
+
+    def _add(self, trail: Trail, batch: Batch, view: Trail = ()) -> None:
+        columns, source = _readings_of(batch), _source_of(trail, batch, view)
+        with np.errstate(all="ignore"):
+            for answer, place in self._index.short_values.in_table(columns):
+                self._short.setdefault(answer, self._index.short_values.match(answer, source.locate(place), place))
+        self._compare_all(columns, source, batch.first_row)
+
+    def _compare_all(self, columns: list[Cells], source: _Source, first_row: int = 0) -> None:
+        for comparer in self._index.comparers if columns else ():
+            self._compare(comparer, comparer.aligner.alignments(columns, first_row), columns, source)
+
+    @np.errstate(all="ignore")
+    def _compare(
+        self, comparer: Comparer, alignments: Iterable[Alignment], columns: list[Cells], source: _Source
+    ) -> None:
         family = comparer.family
         best: dict[int, tuple[tuple[bool, int], str, list[Found]]] = {}
-        for alignment in comparer.aligner.alignments(columns, batch.first_row):
+        for alignment in alignments:
             pairs = alignment.pairs(MAX_PAIRS if alignment.is_main else _TRIAL_PAIRS)
             found = comparer.agreeing(alignment, pairs, columns)
             if found and not alignment.is_main:
@@ -117,19 +176,37 @@ class TableScan:
                 rank = any(each.at in family.values for each in own), max(len(each.places) for each in own)
                 if owner not in best or rank > best[owner][0]:
                     best[owner] = rank, joined, own
+            if alignment.is_plain:
+                self._note_guesses(comparer, alignment, pairs, columns, source.trail)
             if alignment.is_main and self._room > 0:
-                for few in comparer.few_rows(alignment, pairs, columns, set(best), " > ".join(where), joined):
+                for few in comparer.few_rows(alignment, pairs, columns, set(best), source.name, joined):
                     self.few_rows.append(few)
                     self._room -= len(few.rows)
         for owner, (_, joined, own) in best.items():
             span = min(int(each.places.min()) for each in own), max(int(each.places.max()) for each in own)
-            tally = self._tallies.setdefault((comparer, owner), _Tally(_row(where, batch, span[0]), joined, span))
+            fresh = _Tally(source.locate(span[0]), joined, span)
+            tally = self._tallies.setdefault((comparer, owner, source.view), fresh)
             tally.rows.update({each.at: len(each.places) for each in sorted(own, key=lambda each: len(each.places))})
+
+    def _note_guesses(
+        self, comparer: Comparer, alignment: Alignment, pairs: Pairs, columns: list[Cells], trail: Trail
+    ) -> None:
+        key_places = [place for _, place in alignment.key]
+        if len(pairs[0]) and any(columns[place].name for place in key_places):
+            self._parsed.add((trail, comparer))
+        others = [cells for place, cells in enumerate(columns) if place not in key_places]
+        for owner, is_guess in comparer.guesses(pairs, others):
+            known, answer = self._is_guess[trail], comparer.family.tables[owner].answer
+            known[answer] = is_guess and known.get(answer, True)
 
     def matches(self, by_text: dict[int, AnswerMatch]) -> dict[int, AnswerMatch]:
         """Return the best match of each answer, given those of its text."""
+        related = [batch for _, batch in self._related]
+        for trail, batch in self._related:
+            if together := with_referred_rows(batch, related):
+                self._add(trail, together, ("joined",))
         found = []
-        for (comparer, owner), tally in self._tallies.items():
+        for (comparer, owner, _), tally in self._tallies.items():
             family = comparer.family
             values = sorted(set(tally.rows).intersection(family.values))
             shown, size = values or sorted(tally.rows), int(np.diff(family.starts[owner : owner + 2])[0])
@@ -150,5 +227,15 @@ class TableScan:
         return best
 
 
-def _row(where: Trail, batch: Batch, place: int) -> str:
-    return " > ".join((*where, f"row {batch.first_row + place + 1}"))
+def _readings_of(batch: Batch) -> list[Cells]:
+    columns = [cells for column in batch.columns for cells in readings(*column)]
+    return [*columns, *one_hot_readings(columns)]
+
+
+def _source_of(trail: Trail, batch: Batch, view: Trail) -> _Source:
+    where = (*trail, f"table {batch.table}") if batch.table else trail
+    return _Source(trail, " > ".join(where), lambda row: " > ".join((*where, f"row {batch.first_row + row + 1}")), view)
+
+
+def _line_of(passage: Passage, places: Indices, row: int) -> str:
+    return passage.place.describe(passage.words.lines_before(places[row]))

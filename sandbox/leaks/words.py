@@ -72,6 +72,10 @@ class Words:
             return np.asarray(self.hashes[places[:, None] + np.arange(length)].sum(axis=1))
         return self._totals[places + length] - self._totals[places]
 
+    def all_unordered_runs(self, length: int) -> Hashes:
+        """Hash so many words from each place on, as `unordered_runs` does."""
+        return self.hashes if length == 1 else self._totals[length:] - self._totals[:-length]
+
     def unordered_lines(self) -> tuple[Indices, Indices, Hashes]:
         """Return the `lines` that have words, and hash each as `unordered_runs` does."""
         firsts, ends = self.lines()

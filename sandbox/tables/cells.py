@@ -36,6 +36,8 @@ _RESPELLINGS = (
     (r"^([-+]?\d+),(\d+)$", r"\1.\2"),
     (r"^(?:[^ ]*/)?([^/ ]+)\.(?:jpe?g|png|tiff?|gif|bmp|webp|wav|mp[34]|flac|txt|json|npy|dcm|pdf)$", r"\1"),
 )
+_QUANTITY = r"^[$€£]? ?([-+]?(?:\d+\.?\d*|\.\d+))( ?[^\d.,_-][^\d]{0,11}\d?)?$"
+"""A number with its unit."""
 _PREFIX = re.compile(r"[a-z]+[_ .-]")
 """What all of a column's names may start with, and its keys elsewhere lack: `img_` in `img_7.jpg`."""
 _MOST_CLASSES = 16
@@ -147,10 +149,19 @@ def _text_readings(name: str, array: Any) -> Iterator[Cells]:
     for pattern, plain in _RESPELLINGS:
         if any(re.match(pattern, text) for text in sample):
             texts = pc.replace_substring_regex(texts, pattern, plain)
+    if _have_one_unit(sample):
+        texts = pc.replace_substring_regex(texts, _QUANTITY, r"\1")
     yield described(name, _values(texts)[places])
     prefixes = {(found := _PREFIX.match(text)) and found[0] for text in texts[:32].to_pylist() if text}
     if len(texts) > _MOST_CLASSES and len(prefixes) == 1 and (prefix := prefixes.pop()):
         yield described(name, _values(pc.replace_substring(texts, prefix, "", max_replacements=1))[places])
+
+
+def _have_one_unit(sample: list[str]) -> bool:
+    """Say whether texts are numbers that all have the same sign of a currency before them, or the same unit after."""
+    found = [re.match(_QUANTITY, text) for text in sample if text not in _MISSING]
+    units = {each and (each[0][: each.start(1)], each[2]) for each in found}
+    return len(found) > 1 and len(units) == 1 and units.isdisjoint([None, ("", None)])
 
 
 def _values(texts: Any) -> Floats:

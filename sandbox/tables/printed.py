@@ -15,10 +15,13 @@ import pyarrow as pa
 from sandbox.tables.batches import Batch
 
 _FEWEST_LINES = 4
+_FEWEST_LABELLED_LINES = 24
+_LABELS_SAMPLED = 128
+_NUMBER = re.compile(rb"[-+]?[\d.]+")
 _LONGEST_RECORD_LINES = 12
 _NOT_PUNCTUATION = (string.ascii_letters + string.digits + " \t._+-").encode() + bytes(range(128, 256))
 _RUN = re.compile(rb"^(.*\n)\1{%d,}" % (_FEWEST_LINES - 1), re.MULTILINE)
-_CELL = re.compile(r"\\[nt]|(\d{4}-\d\d-\d\d[ T]\d\d:[\d:]+|[-+]?\.?\w(?:[\w./+-]*\w)?)")
+CELL = re.compile(r"\\[nt]|(\d{4}-\d\d-\d\d[ T]\d\d:[\d:]+|[-+]?\.?\w(?:[\w./+-]*\w)?)")
 _HTML_ROW = re.compile(rb"<tr\b.{0,8000}?</tr>", re.DOTALL)
 _XML_RECORD = re.compile(rb"<(\w+)>\s*(?:<(\w+)>[^<>]*</\2>\s*){2,64}</\1>")
 _LONG_MAPPING = re.compile(rb"\{((?:[^,:{}\n]{1,64}: [^,{}\n]{1,64}, ){16,})")
@@ -51,10 +54,11 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
     text = _BETWEEN_RECORDS.sub(b"\n", text) if b"),(" in text or b"), (" in text or b"}, {" in text else text
     lines = list(filter(bytes.strip, text.splitlines()))
     punctuation = b"\n".join([*lines, b""]).translate(None, _NOT_PUNCTUATION)
-    line = position = 0
+    line = position = longest = 0
     for run in _RUN.finditer(punctuation):
         line, position = line + punctuation.count(b"\n", position, run.start()), run.start()
         alike = lines[line : line + run[0].count(b"\n")]
+        longest = max(longest, len(alike))
         if only and not only.wants_lines(alike):
             continue
         heading, by_width = _cells(lines[line - 1])[-1:] if line else [], defaultdict(list)
@@ -64,6 +68,18 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
             columns: list[Sequence[str]] = list(zip(*rows, strict=True)) if len(rows) >= _FEWEST_LINES - 1 else []
             if columns := only.wanted_columns(columns) if only else columns:
                 yield Batch("", [("", pa.array(cells, pa.string())) for cells in columns])
+    if longest < len(lines) - 1:
+        yield from _labelled_lines(lines)
+
+
+def _labelled_lines(lines: list[bytes]) -> Iterator[Batch]:
+    """Lines of any form may all start or end with a label, as those of libsvm and fastText do."""
+    if len(lines) < _FEWEST_LABELLED_LINES:
+        return
+    for end in (0, -1):
+        sample = [line.split()[end] for line in lines[1 :: len(lines) // _LABELS_SAMPLED + 1]]
+        if 1 < len(set(sample)) <= len(sample) / 4 or all(map(_NUMBER.fullmatch, sample)):
+            yield Batch("", [("", pa.array([line.split()[end].decode(errors="replace") for line in lines]))])
 
 
 def untagged_cells(text: bytes) -> list[str]:
@@ -72,7 +88,7 @@ def untagged_cells(text: bytes) -> list[str]:
 
 
 def _cells(line: bytes) -> list[str]:
-    return list(filter(None, _CELL.findall(line[:2000].decode(errors="replace"))))
+    return list(filter(None, CELL.findall(line[:2000].decode(errors="replace"))))
 
 
 def _as_records(rows: list[list[str]]) -> list[list[str]]:

@@ -62,8 +62,9 @@ def _in_records(records: list[dict[Any, Any]], name: str, first_row: int, depth:
     for field in fields:
         cells = [record.get(field) for record in flat]
         if nests := [cell for cell in cells if isinstance(cell, _NESTS)]:
-            cells = [cell[0] if isinstance(cell, list) and len(cell) == 1 else cell for cell in cells]
-            cells = [None if isinstance(cell, _NESTS) else cell for cell in cells]
+            if max(map(_length, cells)) == 1 or not all(cell is None or _is_flat_list(cell) for cell in cells):
+                cells = [cell[0] if isinstance(cell, list) and len(cell) == 1 else cell for cell in cells]
+                cells = [None if isinstance(cell, _NESTS) else cell for cell in cells]
             for inner in nests if len(nests) <= 16 else [nests]:
                 yield from tables_in(inner, f"{name}.{field}".lstrip("."), 0, depth)
         columns.append((field, column_of(cells)))
@@ -114,6 +115,14 @@ def _side_by_side(name: str, lists: list[tuple[str, Sequence[Any]]]) -> Iterator
     for key, values in lists:
         by_length[len(values)].append((key, column_of(values)))
     return (Batch(name, columns) for columns in by_length.values())
+
+
+def _length(cell: object) -> int:
+    return len(cell) if isinstance(cell, list) else 0
+
+
+def _is_flat_list(cell: object) -> bool:
+    return isinstance(cell, list) and _is_flat(cell)
 
 
 def _is_flat(values: Any) -> bool:
