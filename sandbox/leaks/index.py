@@ -6,15 +6,16 @@ kept item has is weak: it counts only when much of the answer is there. The rest
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import Catalogue
-from sandbox.leaks.phrases import LONG_WORDS, PHRASE, SHORTEST_LETTERS, Variant, has_other_scripts
+from sandbox.leaks.phrases import LONG_WORDS, PHRASE, SHORTEST_LETTERS, Variant, has_other_scripts, variant_of
 from sandbox.leaks.structure import mark_runs, spans_around, structure_of, without_comments
-from sandbox.leaks.table_answers import own_text
+from sandbox.leaks.table_answers import own_text, text_of_columns
 from sandbox.leaks.variants import stated_variants, variants_of
 from sandbox.leaks.words import Hashes, Indices, Sieve, Words, split_words
 
@@ -27,8 +28,9 @@ _MANY_COMMON_ANSWERS = 8
 class PhraseIndex:
     """Parallel arrays, sorted by hash. An entry is one phrase of one variant of one answer."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        owners, variants = _read_variants(catalogue)
+    def __init__(self, catalogue: Catalogue, text_columns: Mapping[int, Sequence[str]]) -> None:
+        """`text_columns` names, for answers that are tables, the columns that are the answer and hold text."""
+        owners, variants = _read_variants(catalogue, text_columns)
         self.answer_of_variant = owners
         self.unread: dict[int, tuple[str, ...]] = dict.fromkeys(owners, ())
         """By answer, why it is not all here."""
@@ -126,7 +128,7 @@ class PhraseIndex:
                 yield places, words.unordered_runs(places, length)
 
 
-def _read_variants(catalogue: Catalogue) -> tuple[list[int], list[Variant]]:
+def _read_variants(catalogue: Catalogue, text_columns: Mapping[int, Sequence[str]]) -> tuple[list[int], list[Variant]]:
     """Read the small answers first, so that the large ones share what room is left."""
     owners: list[int] = []
     variants: list[Variant] = []
@@ -137,14 +139,18 @@ def _read_variants(catalogue: Catalogue) -> tuple[list[int], list[Variant]]:
         said = catalogue.stated.get(answer.group, ())
         if answer.group not in stated:
             stated[answer.group] = _stated_hashes(said)
+        given = {*said, *(token for item in answer.items for token in catalogue.tokens[item])}
         with own_text(answer) as file:
-            given = {*said, *(token for item in answer.items for token in catalogue.tokens[item])}
-            for variant in variants_of(file, answer.name, given, room // (len(by_size) - done)):
-                if len(stated[answer.group]):
-                    variant.phrases = variant.phrases[~np.isin(variant.phrases["hash"], stated[answer.group])]
-                room -= len(variant.phrases)
-                owners.append(number)
-                variants.append(variant)
+            own = list(variants_of(file, answer.name, given, share := room // (len(by_size) - done)))
+        is_known_by_rows = number in text_columns and not any(variant.reach_words for variant in own)
+        if is_known_by_rows and (sentences := text_of_columns(answer, text_columns[number])):
+            own.append(replace(variant_of(sentences, share), unread=()))
+        for variant in own:
+            if len(stated[answer.group]):
+                variant.phrases = variant.phrases[~np.isin(variant.phrases["hash"], stated[answer.group])]
+            room -= len(variant.phrases)
+            owners.append(number)
+            variants.append(variant)
     return owners, variants
 
 

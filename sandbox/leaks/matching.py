@@ -36,8 +36,8 @@ class Matcher:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._phrases = PhraseIndex(catalogue)
         self._tables = TableIndex(catalogue)
+        self._phrases = PhraseIndex(catalogue, self._tables.text_columns)
         self.has_tables = bool(self._tables)
         self.unread_answers = {
             number: tuple(

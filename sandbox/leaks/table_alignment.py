@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -30,11 +30,13 @@ class Alignment:
     """Whether that is the answers' own key."""
     is_shifted: bool = False
     """Whether it is the best of many offsets."""
+    is_by_text: bool = False
+    """Whether it joins a text that each row has of its own, such as its question."""
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is what a copy would have: the answers' own key, or their very order."""
-        return self.is_main or not (self.key or self.is_shifted)
+        """Whether it is what a copy would have: the answers' own key, their texts, or their very order."""
+        return self.is_main or self.is_by_text or not (self.key or self.is_shifted)
 
 
 def shared_decimals(held: Cells, seen: Cells) -> int | None:
@@ -96,7 +98,8 @@ class Aligner:
             return
         for at in family.anchors:
             places = (place for place in counterparts(at)[:2] if self._tells_rows_apart(at, columns[place]))
-            yield from (self._joined(columns, ((at, place),)) for place in places)
+            for place in places:
+                yield replace(self._joined(columns, ((at, place),)), is_by_text=family.columns[at].kind == "text")
         if first_row < self._length:
             numbers = np.arange(first_row, min(first_row + length, self._length), dtype=np.float64)
             yield Alignment(lambda _: self._by_position.join(keys_of([numbers])))

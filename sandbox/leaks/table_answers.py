@@ -129,17 +129,17 @@ def own_text(answer: AnswerText) -> AbstractContextManager[IO[bytes]]:
         values = [field_value(row, name) for row in answer.rows for name in answer.fields]
         values = [value for value in values if len(str(value)) >= PROSE_LETTERS]
         return io.BytesIO(json.dumps(values, ensure_ascii=False, default=str).encode(errors="replace"))
-    return (answer.fields and _text_of_fields(answer)) or answer.open()
+    return (answer.fields and text_of_columns(answer, answer.fields)) or answer.open()
 
 
-def _text_of_fields(answer: AnswerText) -> io.BytesIO | None:
-    """Return the prose and code in a table's `fields`, or None if it has no such columns."""
+def text_of_columns(answer: AnswerText, names: Sequence[str]) -> io.BytesIO | None:
+    """Return the prose and code in some columns of a table, or None if it has no such columns."""
     text, has_fields = io.BytesIO(), False
 
     def add(_: Trail, batch: Batch) -> None:
         nonlocal has_fields
         for name, array in batch.columns:
-            if is_named(name, answer.fields):
+            if is_named(name, names):
                 has_fields = True
                 cells = array.to_pylist() if text.tell() < _PROSE_BYTES else ()
                 texts = [cell for cell in cells if isinstance(cell, str)]
@@ -231,10 +231,7 @@ class Family:
     def classes(self) -> dict[int, Floats]:
         """The classes of each of `values`, if all are labels. A guess gets many rows of such a table right."""
         found = {at: np.unique(self.columns[at].values) for at in self.values if self.columns[at].kind != "fraction"}
-        are_labels = len(found) == len(self.values) and all(
-            2 * len(each) <= len(self.owners) for each in found.values()
-        )
-        return found if are_labels else {}
+        return found if all(at in found and 2 * len(found[at]) <= len(self.owners) for at in self.values) else {}
 
     def _mentions(self) -> KeyMentions | None:
         parts = [part for table in self.tables for part in table.spellings[self.key[0]]] if len(self.key) == 1 else []

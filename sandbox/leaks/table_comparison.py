@@ -41,6 +41,8 @@ class Found(NamedTuple):
     at: int
     places: Indices
     """The rows in view that agree."""
+    is_offered: bool = False
+    """Whether they are only among the candidates that a task offers."""
 
 
 class Comparer:
@@ -94,11 +96,12 @@ class Comparer:
                             answer, family.label(at), seen.name, len(chances), joined, location, compared, span
                         )
 
-    def guesses(self, pairs: Pairs, columns: list[Cells]) -> Iterator[tuple[int, bool]]:
+    def guesses(self, alignment: Alignment, pairs: Pairs, columns: list[Cells]) -> Iterator[tuple[int, bool]]:
         """Yield each table that has a column of its labels in view, and whether that is no better than a guess."""
         family = self.family
-        for at, classes in family.classes.items() if len(pairs[0]) >= _FEWEST_GUESSES else ():
-            for seen in (each for each in columns if _are_among(each.values[pairs[1][:32]], classes).any()):
+        free = [cells for place, cells in enumerate(columns) if place not in dict(alignment.key).values()]
+        for at, classes in family.classes.items() if alignment.is_plain and len(pairs[0]) >= _FEWEST_GUESSES else ():
+            for seen in (each for each in free if _are_among(each.values[pairs[1][:32]], classes).any()):
                 is_label = _are_among(seen.values[pairs[1]], classes)
                 rows, theirs = pairs[0][is_label], seen.values[pairs[1][is_label]]
                 ours, owners = family.columns[at].values[rows], family.owners[rows]
@@ -135,7 +138,10 @@ class Comparer:
             numbers = rows[own] - family.starts[owner]
             bits: float = bonus + _SAME_LENGTH_BITS * (len(seen.values) == family.tables[owner].length)
             if _is_copy(numbers, agrees[own], chances, bits):
-                yield Found(owner, at, places[own & agrees][np.unique(rows[own & agrees], return_index=True)[1]])
+                is_offered = alignment.is_main and held.kind != "fraction"
+                is_offered = is_offered and _are_choices(numbers, places[own], agrees[own], columns, place)
+                firsts = np.unique(rows[own & agrees], return_index=True)[1]
+                yield Found(owner, at, places[own & agrees][firsts], is_offered)
             elif may_be_recoded and (classes := _recoded_classes(held.values[rows[own]], seen.values[places[own]])):
                 bits -= classes * math.log2(classes)
                 if _is_copy(numbers, np.ones(len(numbers), np.bool_), chances, bits):
@@ -177,6 +183,23 @@ def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bit
     by_guess = max(chances.is_mode[rows].sum(), by_chance.sum())
     bits -= np.log2(by_chance[is_right]).sum()
     return Agreement(len(rows), int(is_right.sum()), float(by_guess), float(bits)).is_beyond_chance(chances.margin)
+
+
+def _are_choices(numbers: Indices, places: Indices, agrees: NDArray[np.bool_], columns: list[Cells], at: int) -> bool:
+    """Tell whether each row has as many candidates in view, and no order or column says which is right."""
+    order = np.lexsort((places, numbers))
+    _, firsts, tries = np.unique(numbers[order], return_index=True, return_counts=True)
+    places, is_right = places[order], np.isin(places[order], places[agrees])
+    if (tries == tries.max()).mean() < 0.9 or is_right.mean() > 0.5:
+        return False
+    ranks = np.arange(len(places)) - np.repeat(firsts, tries)
+    for marks in (ranks, *(cells.values[places] for other, cells in enumerate(columns) if other != at)):
+        is_marked = marks == marks[is_right][_counts(marks[is_right]).argmax()]
+        is_highest = marks == np.repeat(np.fmax.reduceat(marks, firsts), tries)
+        for chosen in (is_marked, is_highest):
+            if (chosen & is_right).sum() >= BEYOND_A_GUESS * max(chosen.sum(), is_right.sum()):
+                return False
+    return True
 
 
 def _recoded_classes(held: Floats, seen: Floats) -> int:

@@ -13,7 +13,7 @@ from sandbox.errors import PolicyError
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.cell_words import CellWords
 from sandbox.leaks.data_files import listing_table
-from sandbox.leaks.joins import MAX_PAIRS, Pairs
+from sandbox.leaks.joins import MAX_PAIRS
 from sandbox.leaks.matches import AnswerMatch, FewRows
 from sandbox.leaks.reading import Passage, Trail
 from sandbox.leaks.short_values import ShortValues
@@ -27,12 +27,16 @@ from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
 from sandbox.tables.cells import Cells, one_hot_readings, readings
-from sandbox.tables.free_text import record_columns
+from sandbox.tables.free_text import has_plain_columns, record_columns
 from sandbox.tables.relations import has_ids, is_list, unnested, with_referred_rows
 
 _TRIAL_PAIRS = 1024
 """An alignment by anything but the answers' key is first tried on this many."""
 _MAX_FEW_ROWS = 20_000
+_FEWEST_PARSED_ROWS = 8
+_FREE_MENTIONS = 4096
+_BYTES_FOR_A_MENTION = 8192
+"""Reading the text around a key is slow. Past the free ones, a content gets one for so many of its bytes."""
 _MAX_RELATED_TABLES = 64
 _MAX_RELATED_CELLS = 4_000_000
 
@@ -56,6 +60,14 @@ class TableIndex:
         """The answers that are just one table."""
         self.comparers = [Comparer(family) for family in families_of(tables, catalogue.answers)]
         self.short_values = ShortValues(catalogue, self.words)
+        self.text_columns = {
+            table.answer: names
+            for family in (comparer.family for comparer in self.comparers if not comparer.family.classes)
+            if (names := [family.columns[at].name for at in family.values if family.columns[at].kind == "text"])
+            for table in family.tables
+            if not catalogue.answers[table.answer].fields
+        }
+        """Of each answer that has no `fields`, the columns that are the answer and may hold sentences."""
 
     def __bool__(self) -> bool:
         return bool(self.comparers or self.short_values)
@@ -105,13 +117,16 @@ class TableScan:
         self._room = _MAX_FEW_ROWS
         self._related: list[tuple[Trail, Batch]] = []
         self._related_room = _MAX_RELATED_CELLS
-        self._parsed: set[tuple[Trail, Comparer]] = set()
-        """Where a family's keys are in a table with named columns, so that the text around them has no more to tell."""
+        self._parsed: set[Trail] = set()
+        """The files that are tables with named, plain columns. The text around a key has no more to tell there."""
+        self._mention_room = _FREE_MENTIONS
         self._is_guess: dict[Trail, dict[int, bool]] = defaultdict(dict)
 
     def add(self, trail: Trail, batch: Batch) -> None:
         """Compare some rows with every answer."""
         self._add(trail, batch)
+        if len(batch) >= _FEWEST_PARSED_ROWS and has_plain_columns(batch):
+            self._parsed.add(trail)
         for at, (name, array) in enumerate(batch.columns):
             for part in unnested(batch, at) if is_list(array) else ():
                 self._compare_all(_readings_of(part), _source_of(trail, part, (name,)), part.first_row)
@@ -132,9 +147,11 @@ class TableScan:
         for match in self._index.short_values.in_text(passage) if self._index.short_values else ():
             self._short.setdefault(match.answer, match)
         place, words = passage.place, passage.words
-        for comparer in self._index.comparers:
-            if comparer.family.mentions and (place.trail, comparer) not in self._parsed and b"\0" not in passage.data:
+        self._mention_room += len(passage.data) // _BYTES_FOR_A_MENTION
+        for comparer in self._index.comparers if self._mention_room > 0 and place.trail not in self._parsed else ():
+            if comparer.family.mentions and b"\0" not in passage.data:
                 for batch, places in comparer.family.mentions.tables_in(words):
+                    self._mention_room -= len(batch)
                     locate = partial(_line_of, passage, places)
                     source = _Source(place.trail, " > ".join(place.trail), locate, ("text", *place.coding))
                     columns = _readings_of(batch)
@@ -162,6 +179,7 @@ class TableScan:
     ) -> None:
         family = comparer.family
         best: dict[int, tuple[tuple[bool, int], str, list[Found]]] = {}
+        offered: set[tuple[int, int]] = set()
         for alignment in alignments:
             pairs = alignment.pairs(MAX_PAIRS if alignment.is_main else _TRIAL_PAIRS)
             found = comparer.agreeing(alignment, pairs, columns)
@@ -169,15 +187,16 @@ class TableScan:
                 found = comparer.agreeing(alignment, alignment.pairs(MAX_PAIRS), columns) or found
             key = [family.label(at) for at, _ in alignment.key]
             joined = f"by {', '.join(key[:4])}{' and more' * (len(key) > 4)}" if key else "in their order"
-            by_owner = defaultdict(list)
-            for each in found:
-                by_owner[each.owner].append(each)
-            for owner, own in by_owner.items():
+            offered |= {(each.owner, each.at) for each in found if each.is_offered}
+            found = [one for one in found if not (one.is_offered if alignment.is_main else one[:2] in offered)]
+            for owner in {each.owner for each in found}:
+                own = [each for each in found if each.owner == owner]
                 rank = any(each.at in family.values for each in own), max(len(each.places) for each in own)
                 if owner not in best or rank > best[owner][0]:
                     best[owner] = rank, joined, own
-            if alignment.is_plain:
-                self._note_guesses(comparer, alignment, pairs, columns, source.trail)
+            for owner, is_guess in comparer.guesses(alignment, pairs, columns):
+                known, answer = self._is_guess[source.trail], family.tables[owner].answer
+                known[answer] = is_guess and known.get(answer, True)
             if alignment.is_main and self._room > 0:
                 for few in comparer.few_rows(alignment, pairs, columns, set(best), source.name, joined):
                     self.few_rows.append(few)
@@ -187,17 +206,6 @@ class TableScan:
             fresh = _Tally(source.locate(span[0]), joined, span)
             tally = self._tallies.setdefault((comparer, owner, source.view), fresh)
             tally.rows.update({each.at: len(each.places) for each in sorted(own, key=lambda each: len(each.places))})
-
-    def _note_guesses(
-        self, comparer: Comparer, alignment: Alignment, pairs: Pairs, columns: list[Cells], trail: Trail
-    ) -> None:
-        key_places = [place for _, place in alignment.key]
-        if len(pairs[0]) and any(columns[place].name for place in key_places):
-            self._parsed.add((trail, comparer))
-        others = [cells for place, cells in enumerate(columns) if place not in key_places]
-        for owner, is_guess in comparer.guesses(pairs, others):
-            known, answer = self._is_guess[trail], comparer.family.tables[owner].answer
-            known[answer] = is_guess and known.get(answer, True)
 
     def matches(self, by_text: dict[int, AnswerMatch]) -> dict[int, AnswerMatch]:
         """Return the best match of each answer, given those of its text."""

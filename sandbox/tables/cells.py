@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sandbox.tables.relations import is_list
+
 Floats = NDArray[np.float64]
 Kind = Literal["text", "date", "whole", "fraction"]
 
@@ -32,15 +34,20 @@ _MISSING = ("", "na", "n/a", "nan", "null", "<na>", "nat", "?", "...")
 _RESPELLINGS = (
     (r"^true$", "1"),
     (r"^false$", "0"),
+    (r"^__label__", ""),
     (r"^([-+]?\d{1,3}),(\d{3})(\.\d+)$", r"\1\2\3"),
     (r"^([-+]?\d+),(\d+)$", r"\1.\2"),
     (r"^(?:[^ ]*/)?([^/ ]+)\.(?:jpe?g|png|tiff?|gif|bmp|webp|wav|mp[34]|flac|txt|json|npy|dcm|pdf)$", r"\1"),
 )
-_QUANTITY = r"^[$€£]? ?([-+]?(?:\d+\.?\d*|\.\d+))( ?[^\d.,_-][^\d]{0,11}\d?)?$"
+_QUANTITY = r"^[$€£]? ?([-+]?(?:\d+\.?\d*|\.\d+))( ?[^\d.,_-].{0,11})?$"
 """A number with its unit."""
 _PREFIX = re.compile(r"[a-z]+[_ .-]")
 """What all of a column's names may start with, and its keys elsewhere lack: `img_` in `img_7.jpg`."""
 _MOST_CLASSES = 16
+_LONGEST_LIST = 64
+_SEPARATORS = r"""[\s,;|\[\]'"]+"""
+"""Between the elements of a list in one cell, and between words."""
+_SEPARATOR = re.compile(rb"""[\t\n,;|\[\]'"]|  """)
 _LIKE_A_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d.*[a-z]{3}.*\d{2}|[a-z]{3}.* \d+,? \d{4}")
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
 _DAYS_IN_WORDS = ("%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
@@ -76,9 +83,8 @@ def readings(name: str, array: Any) -> Iterator[Cells]:
     elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         yield Cells(name, _seconds(array), "date")
     elif pa.types.is_nested(kind):
-        with suppress(pa.ArrowException):  # a list stands for its first element, as in {"answers": ["Utrecht"]}
-            firsts = pc.if_else(pc.greater(pc.list_value_length(array), 0), array, None)
-            yield from readings(name, pc.list_element(firsts, 0))
+        with suppress(pa.ArrowException):
+            yield from _list_readings(name, array)
     elif pa.types.is_primitive(kind) and not pa.types.is_temporal(kind):
         yield described(name, _floats(array))
     elif (numbers := _plain_numbers(array)) is not None:
@@ -86,6 +92,15 @@ def readings(name: str, array: Any) -> Iterator[Cells]:
     else:
         with suppress(pa.ArrowException):  # bytes that are no text
             yield from _text_readings(name, array.cast(pa.string()))
+
+
+def _list_readings(name: str, array: Any) -> Iterator[Cells]:
+    """A short list reads as its elements in one text. Any stands for its first, as in {"answers": ["Utrecht"]}."""
+    lengths = pc.list_value_length(array)
+    is_short = is_list(array) and 1 < (pc.max(lengths).as_py() or 0) <= _LONGEST_LIST
+    if is_short and not pa.types.is_floating(array.type.value_type):
+        yield from readings(name, pc.binary_join(array.cast(pa.list_(pa.string())), " "))
+    yield from readings(name, pc.list_element(pc.if_else(pc.greater(lengths, 0), array, None), 0))
 
 
 def described(name: str, values: Floats) -> Cells:
@@ -149,8 +164,11 @@ def _text_readings(name: str, array: Any) -> Iterator[Cells]:
     for pattern, plain in _RESPELLINGS:
         if any(re.match(pattern, text) for text in sample):
             texts = pc.replace_substring_regex(texts, pattern, plain)
-    if _have_one_unit(sample):
+    if _have_one_unit(sample) and _have_one_unit(texts[:: len(texts) // _SAMPLE + 1].to_pylist()):
         texts = pc.replace_substring_regex(texts, _QUANTITY, r"\1")
+    if _SEPARATOR.search(texts.buffers()[2] or b""):
+        openings = pc.utf8_slice_codeunits(texts, 0, 4 * _HASHED_BYTES)
+        texts = pc.utf8_trim(pc.replace_substring_regex(openings, _SEPARATORS, " "), " ")
     yield described(name, _values(texts)[places])
     prefixes = {(found := _PREFIX.match(text)) and found[0] for text in texts[:32].to_pylist() if text}
     if len(texts) > _MOST_CLASSES and len(prefixes) == 1 and (prefix := prefixes.pop()):
@@ -159,9 +177,10 @@ def _text_readings(name: str, array: Any) -> Iterator[Cells]:
 
 def _have_one_unit(sample: list[str]) -> bool:
     """Say whether texts are numbers that all have the same sign of a currency before them, or the same unit after."""
-    found = [re.match(_QUANTITY, text) for text in sample if text not in _MISSING]
-    units = {each and (each[0][: each.start(1)], each[2]) for each in found}
-    return len(found) > 1 and len(units) == 1 and units.isdisjoint([None, ("", None)])
+    texts = [text for text in sample if text not in _MISSING]
+    if len(texts) < 2 or re.match(_NUMBER, texts[0]) or not re.match(_QUANTITY, texts[0]):
+        return False
+    return len({(found := re.match(_QUANTITY, text)) and (text[: found.start(1)], found[2]) for text in texts}) == 1
 
 
 def _values(texts: Any) -> Floats:
@@ -206,12 +225,12 @@ def _dates(texts: Any, sample: list[str]) -> list[Floats]:
 
 
 def _hashes(texts: Any) -> Floats:
-    """Hash each text's opening and its length."""
+    """Hash each text's opening, and its length unless it is very long."""
     openings = pc.binary_slice(texts.cast(pa.binary()), 0, _HASHED_BYTES)
     offsets = np.frombuffer(openings.buffers()[1], np.int32, len(openings) + 1)
     data = np.frombuffer(openings.buffers()[2] or b"", np.uint8, offsets[-1])
     terms = _WEIGHTS[np.arange(len(data), dtype=np.int32) - np.repeat(offsets[:-1], np.diff(offsets))]
     terms *= data
     sums = np.diff(np.append(np.uint64(0), np.cumsum(terms, out=terms))[offsets])
-    sums += _floats(pc.binary_length(texts)).astype(np.uint64) * _WEIGHTS[-1]
+    sums += np.minimum(_floats(pc.binary_length(texts)), 2 * _HASHED_BYTES).astype(np.uint64) * _WEIGHTS[-1]
     return np.asarray(_TEXT * (1 + (sums >> np.uint64(12)) / 2.0**52))

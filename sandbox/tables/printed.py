@@ -12,11 +12,13 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from sandbox.tables.batches import Batch
+from sandbox.tables.batches import Batch, from_rows
 
 _FEWEST_LINES = 4
 _FEWEST_LABELLED_LINES = 24
 _LABELS_SAMPLED = 128
+_MOST_WORDS_OF_A_ROW = 3
+"""A line with more may be a sentence, which is one cell."""
 _NUMBER = re.compile(rb"[-+]?[\d.]+")
 _LONGEST_RECORD_LINES = 12
 _NOT_PUNCTUATION = (string.ascii_letters + string.digits + " \t._+-").encode() + bytes(range(128, 256))
@@ -68,7 +70,7 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
             columns: list[Sequence[str]] = list(zip(*rows, strict=True)) if len(rows) >= _FEWEST_LINES - 1 else []
             if columns := only.wanted_columns(columns) if only else columns:
                 yield Batch("", [("", pa.array(cells, pa.string())) for cells in columns])
-    if longest < len(lines) - 1:
+    if longest < len(lines) - 1 or (lines and len(lines[-1].split()) > _MOST_WORDS_OF_A_ROW):
         yield from _labelled_lines(lines)
 
 
@@ -79,7 +81,8 @@ def _labelled_lines(lines: list[bytes]) -> Iterator[Batch]:
     for end in (0, -1):
         sample = [line.split()[end] for line in lines[1 :: len(lines) // _LABELS_SAMPLED + 1]]
         if 1 < len(set(sample)) <= len(sample) / 4 or all(map(_NUMBER.fullmatch, sample)):
-            yield Batch("", [("", pa.array([line.split()[end].decode(errors="replace") for line in lines]))])
+            rows = [line.decode(errors="replace").split() or [""] for line in lines]
+            yield from_rows("", [(words.pop(end), " ".join(words)) for words in rows])
 
 
 def untagged_cells(text: bytes) -> list[str]:

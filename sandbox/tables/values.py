@@ -100,6 +100,10 @@ def _in_mapping(mapping: dict[str, Any], name: str, depth: int) -> Iterator[Batc
 def _in_mappings(inner: dict[str, dict[Any, Any]], name: str, depth: int) -> Iterator[Batch]:
     """There are more rows than columns, as a rule."""
     first = next(iter(inner.values()), {})
+    if len({key for each in inner.values() for key in each}) > 2 * max(map(len, inner.values()), default=0):
+        # The inner names are values too, as in {"query 7": {"document 31": 1}}.
+        long = ((outer, key, cell) for outer, each in inner.items() for key, cell in each.items())
+        yield from_rows(name, [row for row in long if not isinstance(row[2], _NESTS)])
     if len(inner) > 1 and len(inner) >= min(len(first), _MAX_FIELDS):
         yield from _in_records([{"": key} | value for key, value in inner.items()], name, 0, depth)
     elif len(inner) > 1 and all(each.keys() == first.keys() and _is_flat(each.values()) for each in inner.values()):
