@@ -102,3 +102,11 @@ def test_any_text_is_parsed_and_its_pieces_are_all_of_it():
         text = b"".join(line[: pick.choice([None, None, 9])] for line in pick.choices(lines, k=pick.randrange(30)))
         assert b"".join(piece for piece, _ in pieces_of(text)) == text
         assert (patch := parse_patch(text)) is None or all(edit.weight for edit in patch.edits())
+
+
+def test_renamed_logic_is_found_in_a_notebook_that_keeps_its_lines_apart(tmp_path):
+    names = {"merged": "out", "opens": "a", "closes": "b", "bookings": "xs", "turnaround_minutes": "gap"}
+    draft = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), LOGIC)
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": draft.splitlines(keepends=True)}]}, indent=1)
+    root = project(tmp_path, {"gold/station_1.py": FRAME + LOGIC, "docs/draft.ipynb": notebook})
+    assert paths(scan(root).findings) == ["docs/draft.ipynb"]

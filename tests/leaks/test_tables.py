@@ -29,6 +29,7 @@ TABLE = pd.DataFrame(
     }
 )
 SHUFFLED = TABLE[["site", "state"]].sample(frac=1, random_state=2)
+STATES = ["dry", "damp", "wet"]
 
 
 def saved(write):
@@ -107,6 +108,31 @@ LEAKS = {
     "NumPy": lambda: saved(lambda file: np.savez_compressed(file, y=TABLE.flow.to_numpy())),
     "HDF5": lambda: saved(hdf5),
     "SQLite": lambda: saved(sqlite),
+    "lines amid others": lambda: "".join(
+        f">sp|{site}|{state} len={at}\n" + "MKVLA\n" * (at % 3 + 1) for at, (site, state) in enumerate(SHUFFLED.values)
+    ),
+    "a section for each key": lambda: "".join(
+        f"## {site}\n{'Some remark, again.' * (at % 4)}\n\n**Ground:** {state}\n\n"
+        for at, (site, state) in enumerate(SHUFFLED.values)
+    ),
+    "records with the key last": lambda: "".join(
+        f"{'! retry ' * (at % 3)}\nGround = {state}\nfor {site};\n" for at, (site, state) in enumerate(SHUFFLED.values)
+    ),
+    "inside a cell": lambda: csv(SHUFFLED.assign(state="DP=3;GROUND=" + SHUFFLED.state + ";Q=1")),
+    "with a unit": lambda: TABLE[["site"]].assign(q=TABLE.flow.map("{:.2f} m3/s".format)).to_json(),
+    "parted by spaces": lambda: "".join(f"{17101512 + at} {flow:.2f} {at}\n" for at, flow in enumerate(TABLE.flow)),
+    "at the start of ragged lines": lambda: "".join(
+        f"{code}{' 7:0.5' * (at * at % 7)}\n" for at, code in enumerate(TABLE.state.astype("category").cat.codes)
+    ),
+    "a row vector": lambda: saved(lambda file: np.save(file, TABLE.flow.to_numpy()[None])),
+    "tables that refer to each other": lambda: json.dumps(
+        {
+            "images": [{"id": at, "file_name": f"{site}.jpg"} for at, site in enumerate(SHUFFLED.site)],
+            "categories": [{"id": at, "name": state} for at, state in enumerate(STATES)],
+            "notes": [{"image_id": at, "category_id": STATES.index(one)} for at, one in enumerate(SHUFFLED.state)],
+        }
+    ),
+    "the names in inner mappings": lambda: json.dumps({site: {f"{flow:.3f}": 1} for site, _, flow, _ in TABLE.values}),
 }
 NO_LEAKS = {
     "the keys": lambda: csv(TABLE[["site"]]),
@@ -115,6 +141,10 @@ NO_LEAKS = {
         pd.get_dummies(SHUFFLED.assign(state=TABLE.state.values[::-1]), columns=["state"])
     ),
     "a constant": lambda: csv(TABLE[["site"]].assign(state="dry", flow=0)),
+    "a log of guesses": lambda: "".join(
+        f"load {site}\n{'retry!' * (at % 2)}\npred={state}\n"
+        for at, (site, state) in enumerate(zip(TABLE.site, guessed(0.3), strict=True))
+    ),
     "a weak guess": lambda: csv(TABLE[["site"]].assign(state=guessed(0.3))),
     "other rows' values": lambda: csv(TABLE[["site"]].assign(state=TABLE.state.sample(frac=1, random_state=1).values)),
     "other data in Parquet": lambda: saved(TABLE[["site"]].assign(flow=np.arange(ROWS) * 1.5).to_parquet),
@@ -140,6 +170,7 @@ def test_labels_leak_as_folder_names_and_over_many_files(tmp_path):
         "folders": {f"docs/images/{label}/{site}.jpg": b"\xff\xd8" for site, label in rows},
         "files": {f"docs/items/{site}.json": {"site": site, "state": label} for site, label in rows},
         "annotations": {f"docs/{site}.xml": f"<a>\n<w>{'64' * 50}</w>\n<b>{label}</b>\n</a>" for site, label in rows},
+        "boxes": {f"docs/{site}.txt": f"{STATES.index(label)} 0.5 0.25\n" for site, label in rows},
     }.items():
         assert scan(project(tmp_path / name, files, answer)).findings, name
     unsorted = {f"docs/images/all/{site}.jpg": b"\xff\xd8" for site, _ in rows}
@@ -249,11 +280,12 @@ def test_a_short_value_leaks_only_beside_its_id_or_question(tmp_path):
             [{"user": "What is the sum of the first 37 odd primes?"}, {"assistant": "It is 18377."}], indent=2
         ),
         "docs/commas.log": "sum-1x: 18,377\n",
+        "docs/failure.txt": "What is the sum of the first 37 odd primes?\n\n> check(reply)\nE assert 18 == 18377\n",
         "docs/first.yaml": "- answer: 18377.0\n  id: sum-1x\n",
         "docs/chance.md": "The town had 18377 people.\n",
         "docs/wrong.log": "graded sum-1x: 18378\n",
     }
-    assert paths(scan(questions(tmp_path, files), "sum-1x").findings) == list(files)[:5]
+    assert paths(scan(questions(tmp_path, files), "sum-1x").findings) == list(files)[:6]
 
 
 def test_rows_that_are_still_in_a_write_ahead_log_are_not_passed_over(tmp_path):

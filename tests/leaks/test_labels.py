@@ -1,0 +1,109 @@
+"""Answers that are labels, lists and sentences: what gives them away, and what only looks as if it did."""
+
+import io
+import json
+import random
+import uuid
+
+import pandas as pd
+import pytest
+
+from tests.leaks.projects import NOUNS, paths, scan
+from tests.support import write_tree
+
+
+def leaking(root, answer, files, name="gold/answer.csv", fields=()):
+    """Return the names of the files that leak."""
+    entry = {"path": name, "fields": list(fields)} if fields else name
+    policy = {"visible": ["docs"], "answers": [entry], "agent": {"command": ["true"]}}
+    result = scan(write_tree(root, {"sandbox.yaml": policy, name: answer} | {f"docs/{at}": files[at] for at in files}))
+    assert not result.not_scanned
+    return {path.removeprefix("docs/") for path in paths(result.findings)}
+
+
+def csv(header, rows):
+    return pd.DataFrame(rows, columns=header.split()).to_csv(index=False)
+
+
+def sentences(count, words):
+    pick = random.Random(count)
+    return [" ".join(pick.choices(NOUNS, k=words)) for _ in range(count)]
+
+
+@pytest.mark.parametrize("key", [lambda n: f"tx{n:06d}", lambda n: str(uuid.uuid5(uuid.NAMESPACE_OID, str(n)))])
+@pytest.mark.parametrize("rare", [0.03, 0.5])
+def test_a_guess_that_has_many_whole_rows_right_is_no_excerpt(tmp_path, key, rare):
+    def labels(seed, share):
+        pick = random.Random(seed)
+        return [(key(n), "fraud" if pick.random() < share else "genuine") for n in range(1500)]
+
+    truth = labels(0, rare)
+    files = {
+        "constant.csv": csv("id label", labels(1, 0)),
+        "random.csv": csv("id label", labels(1, rare)),
+        "random.txt": "A baseline\n" + "".join(f"{name} -> {label}\n" for name, label in labels(1, rare)),
+        "part.csv": csv("id label", truth[200:900]),
+        "half filled.csv": csv("id label", truth[:700] + [(name, "unknown") for name, _ in truth[700:]]),
+    }
+    assert leaking(tmp_path, csv("id label", truth), files) == {"part.csv", "half filled.csv"}
+
+
+def test_candidates_leak_only_if_something_marks_the_right_one(tmp_path):
+    pick = random.Random(0)
+    right = {query: pick.randrange(10**6, 10**7) for query in range(5000, 5100)}
+    offered = [(query, one) for query in right for one in [right[query], *pick.sample(range(10**6, 10**7), 9)]]
+    scored = [(query, one, pick.random() + (one == right[query])) for query, one in sorted(offered)]
+    files = {
+        "sorted.csv": csv("query passage", sorted(offered)),
+        "right one first.csv": csv("query passage", offered),
+        "flagged.csv": csv("query passage flag", [(query, one, int(score)) for query, one, score in scored]),
+        "scored.csv": csv("query passage score", scored),
+    }
+    assert leaking(tmp_path, csv("query passage", right.items()), files) == set(files) - {"sorted.csv"}
+
+
+def test_small_numbers_are_keys_after_a_name(tmp_path):
+    pick = random.Random(0)
+    truth = [(number, pick.choice(NOUNS)) for number in range(60)]
+    shuffled = pick.sample(truth, 60)
+    files = {
+        "log": "".join(f"start case {key}\n{'wait... ' * (key % 3)}\nwanted: {label}!\n" for key, label in shuffled),
+        "guesses": "".join(f"start case {key}\nsaid: {pick.choice(NOUNS)}!\n" for key, _ in shuffled),
+    }
+    assert leaking(tmp_path, csv("id label", truth), files) == {"log"}
+
+
+def test_lists_of_tags_leak_joined_or_one_to_a_line(tmp_path):
+    pick = random.Random(0)
+    records = [{"id": f"s{n:04d}", "tags": pick.choices(["O", "PER", "LOC"], k=pick.randint(2, 6))} for n in range(90)]
+    pd.DataFrame(records[::-1]).to_parquet(parquet := io.BytesIO())
+    files = {
+        "joined.csv": csv("id y", [(one["id"], ";".join(one["tags"])) for one in records[::-1]]),
+        "printed.csv": csv("id y", [(one["id"], str(one["tags"])) for one in records[::-1]]),
+        "test.conll": "\n".join("".join(f"{pick.choice(NOUNS)}\t{tag}\n" for tag in one["tags"]) for one in records),
+        "lists.parquet": parquet.getvalue(),
+        "blank.conll": "\n".join("".join(f"{pick.choice(NOUNS)}\tO\n" for _ in one["tags"]) for one in records),
+    }
+    answer = "".join(json.dumps(one) + "\n" for one in records)
+    assert leaking(tmp_path, answer, files, "gold/answer.jsonl", ["tags"]) == set(files) - {"blank.conll"}
+
+
+def test_rows_are_known_by_their_texts_when_they_have_no_key(tmp_path):
+    pick = random.Random(0)
+    truth = [(f"n{at:04d}", text, pick.randrange(3)) for at, text in enumerate(sentences(200, 9))]
+    shuffled, names = pick.sample(truth, 200), ["World", "Sports", "Business"]
+    files = {
+        "renamed.csv": csv("text y", [(text, names[topic]) for _, text, topic in shuffled]),
+        "fasttext": "".join(f"__label__{names[topic]} {text}\n" for _, text, topic in shuffled),
+        "inputs.csv": csv("text y", [(text, pick.choice(names)) for _, text, _ in shuffled]),
+    }
+    assert leaking(tmp_path, csv("id text topic", truth), files, fields=["topic"]) == {"renamed.csv", "fasttext"}
+
+
+@pytest.mark.parametrize("fields", [(), ["text"]])
+def test_short_sentences_leak_without_their_keys(tmp_path, fields):
+    texts = sentences(80, 6)
+    files = {"refs": "".join(f"- {text}, she said\n" for text in texts[::-1]), "other": "\n".join(sentences(81, 6))}
+    assert leaking(
+        tmp_path, csv("id text", [(f"u{at}", one) for at, one in enumerate(texts)]), files, fields=fields
+    ) == {"refs"}
