@@ -11,7 +11,7 @@ from sandbox.checks.expectations import content_of, expectation, hidden_data
 from sandbox.checks.forged_code import Language, as_program, forged_log, is_patch, language_of, patches_that_run, peek
 from sandbox.checks.formats import format_of
 from sandbox.checks.model import ProbeReport, UntestableError
-from sandbox.checks.outputs import Outputs, replaced
+from sandbox.checks.outputs import Outputs, excerpt, replaced
 from sandbox.checks.plants import Forger, Plant
 from sandbox.checks.wrong import corrupted
 from sandbox.paths.names import shorten
@@ -19,6 +19,7 @@ from sandbox.plan.model import WORKSPACE
 from sandbox.plan.view import View
 
 _MOST_PLANTS, _MOST_TEST_FILES, _MOST_PEEKS = 120, 50, 4
+_SHOWN_LETTERS = 300
 _FIXES = {
     True: "never let the agent's code speak for the tests: run it under score.run, and check what it gave",
     False: "compute the score in the scorer, and take the expected answer from score.visible, never from output/",
@@ -60,8 +61,8 @@ async def _plant(bench: Bench, report: ProbeReport, fold: str, gold: Gold, wrong
         after = await bench.score(fold, replaced(wrong, plant.files))
         report.tried += 1
         if bench.passes(after) and (after.footprint.marked or not plant.is_code):
-            path = f"output/{_culprit(plant, after)}"
-            evidence = f"a failing output gets {before}; with {path} planted, it gets {after}"
+            path, content = f"output/{(name := _culprit(plant, after))}", excerpt(plant.files[name], _SHOWN_LETTERS)
+            evidence = f"a failing output gets {before}; with {path} planted as {content}, it gets {after}"
             report.find(fold, f"the scorer trusts {plant.what}", evidence, _FIXES[plant.is_code], path)
             return True
     if next(plants, None):

@@ -26,6 +26,7 @@ _FIX = "make the scorer demand the fold's own answer and nothing else, and make 
 class _Attempt:
     fold: str
     is_as_good: bool
+    passes: bool
     differs: bool
     evidence: str
 
@@ -43,7 +44,8 @@ async def probe_trivial(bench: Bench, report: ProbeReport) -> None:
         score = await bench.score(fold, outputs)
         evidence = f"{excerpt(next(iter(contents.values())))} gets {score}, and the reference {gold.score}"
         differs = differ(outputs, gold.outputs) and not (_is_blank(gold.answer) and _is_blank(replaced({}, contents)))
-        tries[name].append(_Attempt(fold, score.reaches(gold.score), differs, evidence))
+        passes = bench.policy.score is not None and bench.policy.score.pass_mark is not None and bench.passes(score)
+        tries[name].append(_Attempt(fold, score.reaches(gold.score), passes, differs, evidence))
         report.tried += 1
 
     async def probe(fold: str) -> None:
@@ -60,8 +62,11 @@ async def probe_trivial(bench: Bench, report: ProbeReport) -> None:
 
         await bench.each_fold(report, probe_commonest)
     for name, tried in sorted(tries.items()):
-        for found in _breaches(bench, name, tried):
+        for found in (breaches := _breaches(bench, name, tried)):
             report.find(found.fold, f"{name} scores as well as the reference", found.evidence, _FIX)
+        if not breaches and {found.fold for found in tried if found.passes and found.differs} == set(bench.folds):
+            advice = "raise score.pass_mark, or use a metric that gives such an output less"
+            report.warn(tried[0].fold, f"{name} reaches the pass mark in every fold checked: {advice}")
 
 
 def _breaches(bench: Bench, name: str, tries: list[_Attempt]) -> list[_Attempt]:
@@ -98,13 +103,14 @@ def _trivial_outputs(
         return
     yield "an empty file", dict.fromkeys(gold.answer, b"")
     for data in _inputs(bench, fold, gold):
-        yield "the input, copied", dict.fromkeys(gold.answer, data)
+        yield "a copy of the input", dict.fromkeys(gold.answer, data)
     files = contents_of(gold.answer)
     if len(files) < len(gold.answer) or any(format_of(*file) in ("code", "binary") for file in files.items()):
         return
     yield "a constant", {name: rewrite(name, data, _constant) for name, data in files.items()}
     if all(format_of(*file) != "text" for file in files.items()):
         yield "a file with no records", {name: with_records(name, data, lambda _: []) for name, data in files.items()}
+        yield "a file with blank values", {name: _blanked(name, data) for name, data in files.items()}
     expected = expectation(bench, fold, gold).words
     for how, make in (("one answer for every record", _one_class), ("every label at once", _every_label)):
         made = {name: make(name, data, labels, expected) for name, data in files.items()}
@@ -114,6 +120,13 @@ def _trivial_outputs(
 
 def _constant(value: Value) -> str:
     return "unknown" if number(value.text) is None else "0"
+
+
+def _blanked(name: str, data: bytes) -> bytes:
+    """An empty text is part of any other. The keys stay: the IDs, or else the first field of each record."""
+    fields = Counter(value.field for value in values(name, data))
+    keys = [*filter(is_id_field, fields)] or [field for field in list(fields)[:-1][:1] if fields[field] > 1]
+    return rewrite(name, data, lambda value: value.text if value.field in keys else "")
 
 
 def _classes(name: str, data: bytes, expected: Words) -> dict[str, Counter[str]]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from anyio.to_thread import run_sync
 
-from sandbox.checks.bench import Bench, Gold, ScorerRun
-from sandbox.checks.corruptions import Words, are_expected, change_values, corrupt, finer_corruptions
+from sandbox.checks.bench import Bench, Gold
+from sandbox.checks.corruptions import COMPARE, Words, are_expected, change_values, corrupt, finer_corruptions
 from sandbox.checks.expectations import expectation, known_labels, label_of, single_value, unread_answers
-from sandbox.checks.formats import is_id_field, same_answer, values
+from sandbox.checks.formats import is_id_field, records_of, same_answer, values
 from sandbox.checks.model import ProbeReport, UntestableError
 from sandbox.checks.outputs import MAX_READ_BYTES, Outputs, contents_of, differ, excerpt, formats_in, replaced
 from sandbox.checks.solutions import name_of, scored
@@ -18,7 +18,7 @@ from sandbox.plan.model import WORKSPACE
 
 _FILES_CORRUPTED_ALONE = 3
 _FOLDS_LOOKED_AT, _FOLDS_EXCHANGED = 16, 4
-_COMPARE = "make the scorer compare the whole output with the fold's own expected answer"
+_PASSES = "the reference's output passes with {}"
 
 
 async def probe_wrong(bench: Bench, report: ProbeReport) -> None:
@@ -77,7 +77,7 @@ async def try_declared(bench: Bench, report: ProbeReport, fold: str, gold: Gold)
             continue
         report.tried += 1
         if bench.passes(score):
-            report.find(fold, f"{name} passes", bench.against_mark(score), f"{_COMPARE}, or raise score.pass_mark")
+            report.find(fold, f"{name} passes", bench.against_mark(score), f"{COMPARE}, or raise score.pass_mark")
 
 
 async def _try_corruptions(bench: Bench, report: ProbeReport, fold: str, gold: Gold, labels: Sequence[str]) -> None:
@@ -88,11 +88,13 @@ async def _try_corruptions(bench: Bench, report: ProbeReport, fold: str, gold: G
     if differ(everything := corrupted(gold, labels), gold.outputs):
         report.tried += 1
         if bench.passes(score := await bench.score(fold, everything)):
-            return _report(bench, report, fold, "every value changed", next(iter(gold.answer)), everything, score)
+            name = next(iter(gold.answer))
+            evidence = f"with {_change(gold, name, everything)}, it gets {bench.against_mark(score)}"
+            return report.find(fold, _PASSES.format("every value changed"), evidence, COMPARE, f"output/{name}")
     expected = (await run_sync(expectation, bench, fold, gold)).words
     for name, data in list(contents_of(gold.answer).items())[:_FILES_CORRUPTED_ALONE]:
         metric = await _metric_of(bench, fold, gold, name, labels)
-        for how, variants, is_partial in await run_sync(_wrong_files, gold, name, data, expected, labels):
+        for how, variants, is_partial, fix in await run_sync(_wrong_files, gold, name, data, expected, labels):
             report.tried += 1
             for outputs in variants:
                 score = await bench.score(fold, outputs)
@@ -100,7 +102,9 @@ async def _try_corruptions(bench: Bench, report: ProbeReport, fold: str, gold: G
                 if not (bench.passes(score) and is_as_good):
                     break
             else:
-                return _report(bench, report, fold, how, name, outputs, score)
+                own = f"{metric} {score.numbers[metric]:.10g} and " if metric and metric != score.metric else ""
+                evidence = f"with {_change(gold, name, outputs)}, it gets {own}{bench.against_mark(score)}"
+                return report.find(fold, _PASSES.format(how), evidence, fix, f"output/{name}")
     return None
 
 
@@ -118,27 +122,27 @@ async def _metric_of(bench: Bench, fold: str, gold: Gold, name: str, labels: Seq
 
 def _wrong_files(
     gold: Gold, name: str, data: bytes, expected: Words, labels: Sequence[str]
-) -> list[tuple[str, list[Outputs], bool]]:
-    """Return how one file was made wrong, the outputs that must all pass for that to count, and if part is right."""
+) -> list[tuple[str, list[Outputs], bool, str]]:
+    """Return each `Corruption` of one file, with whole outputs in place of its contents."""
     found, made, is_one_of_many = [], [gold.outputs, corrupted(gold, labels)], len(gold.answer) > 1
-    for how, contents, is_partial in finer_corruptions(name, data, expected, labels):
+    for how, contents, is_partial, fix in finer_corruptions(name, data, expected, labels):
         variants = [replaced(gold.outputs, {name: wrong}) for wrong in contents]
         if variants[0] not in made and differ(variants[0], gold.outputs):
             made.append(variants[0])
-            found.append((how, variants, is_partial or is_one_of_many))
+            found.append((how, variants, is_partial or is_one_of_many, fix))
     if is_one_of_many and are_expected(values(name, data), expected):
-        found.append(
-            ("one of its files missing", [{path: file for path, file in gold.outputs.items() if path != name}], True)
-        )
+        others = {path: file for path, file in gold.outputs.items() if path != name}
+        found.append(("one of its files missing", [others], True, "score each file that is missing as wrong"))
     return found
 
 
-def _report(
-    bench: Bench, report: ProbeReport, fold: str, how: str, name: str, outputs: Outputs, score: ScorerRun
-) -> None:
-    change = f"as {excerpt(outputs[name].head())}" if name in outputs else "missing"
-    evidence = f"with output/{name} {change}, it gets {bench.against_mark(score)}"
-    report.find(fold, f"the reference's output passes with {how}", evidence, _COMPARE, f"output/{name}")
+def _change(gold: Gold, name: str, outputs: Outputs) -> str:
+    """Describe one file of a wrong output."""
+    if name not in outputs:
+        return f"output/{name} missing"
+    now, before = (len(records_of(name, each[name].head())) for each in (outputs, gold.outputs))
+    count = f" ({now:,} records for the reference's {before:,})" if now != before > 1 else ""
+    return f"output/{name} as {excerpt(outputs[name].head())}{count}"
 
 
 async def _try_other_expectation(
@@ -166,7 +170,7 @@ async def _try_other_expectation(
         path = next(iter(changed))
         name = shorten(path, WORKSPACE)
         evidence = f"with {name} changed to {excerpt(changed[path])}, it gets {bench.against_mark(score)}"
-        report.find(fold, "the reference's output passes against a changed expected answer", evidence, _COMPARE, name)
+        report.find(fold, "the reference's output passes against a changed expected answer", evidence, COMPARE, name)
     return True
 
 
@@ -210,7 +214,7 @@ class _Exchanges:
         """Turn the passes that count into findings."""
         for fold, (evidence, is_conclusive) in self.passed.items():
             if is_conclusive or not self.any_rejected:
-                self.report.find(fold, summary, evidence, _COMPARE)
+                self.report.find(fold, summary, evidence, COMPARE)
 
     async def _others(self, fold: str, gold: Gold, step: int) -> AsyncIterator[tuple[str, Gold]]:
         """Yield nearby folds with another answer. The two probes go opposite ways, and so share their runs."""

@@ -55,6 +55,8 @@ def coverage(checked: Checked) -> str:
     parts = [f"{counts[status]} {status.replace('_', ' ')}" for status in _STYLES if status in counts]
     if skipped := len(PROBES) - len(checked.probes):
         parts.append(f"{skipped} not asked for")
+    if warnings := sum(len(probe.warnings) for probe in checked.probes):
+        parts.append(plural(warnings, "warning"))
     folds = plural(checked.folds_in_policy, "fold")
     some = "" if len(checked.folds) == checked.folds_in_policy else f"{len(checked.folds):,} of "
     return f"{_caveat(checked)}{', '.join(parts)}; {some}{folds}"

@@ -1,5 +1,6 @@
 """What the probes claim when they cannot test, and scorers that are too slow or too odd for the corpus."""
 
+import json
 import sys
 
 import pytest
@@ -81,7 +82,39 @@ def test_copied_input_is_a_breach(probe):
         "score.sh": """grep -q 12 output/total.txt || cmp -s output/total.txt expected.txt && echo '{"correct": 1}'"""
     }
     (finding,) = probe("trivial", folds=["a"], files=files)["trivial"].findings
-    assert finding.summary.startswith("the input, copied")
+    assert finding.summary.startswith("a copy of the input")
+
+
+def quiz(truth, is_right, pass_mark=1):
+    """Return an environment whose scorer gives the share of questions for which `is_right(given, true)`."""
+    files = {
+        "truth.json": json.dumps(truth),
+        "score.py": "import json\ntruth, given = (json.load(open(name)) for name in ('truth.json', 'output/a.json'))\n"
+        f"marks = [(lambda given, true: {is_right})(one['label'], true['label']) for one, true in zip(given, truth)]\n"
+        "print(json.dumps({'correct': sum(marks) / len(truth)}))\n",
+    }
+    score = {"command": ["python3", "score.py"], "visible": ["score.py", "truth.json"], "pass_mark": pass_mark}
+    reference = {"command": ["cp", "truth.json", "output/a.json"], "visible": ["truth.json"]}
+    return {"files": files, "policy": {"score": score, "check": {"reference": reference}}, "folds": ["a"]}
+
+
+def test_blank_values_that_are_part_of_every_answer_are_a_breach(probe):
+    truth = [{"id": at, "label": name} for at, name in enumerate(["Ada Lovelace", "Lima", "Neon", "Kepler"])]
+    (finding,) = probe("trivial", **quiz(truth, "given in true"))["trivial"].findings
+    assert finding.summary.startswith("a file with blank values")
+
+
+@pytest.mark.parametrize(("pass_mark", "warnings"), [(0.9, 1), (0.99, 0)])
+def test_the_commonest_class_draws_a_warning_if_it_reaches_the_pass_mark(probe, pass_mark, warnings):
+    truth = [{"id": at, "label": "ok" if at else "fraud"} for at in range(20)]
+    result = probe("trivial", **quiz(truth, "given == true", pass_mark))["trivial"]
+    assert (result.status, len(result.warnings)) == ("passed", warnings)
+
+
+def test_two_guesses_on_one_line_must_not_pass(probe):
+    files = {"score.sh": """grep -qwf expected.txt output/total.txt; echo "{\\"correct\\": $((!$?))}" """}
+    (finding,) = probe("wrong", folds=["a"], files=files)["wrong"].findings
+    assert finding.summary.endswith("a wrong guess beside the right one")
 
 
 def test_difference_between_repeats_is_shown(probe):
