@@ -17,6 +17,7 @@ from sandbox.leaks.table_evidence import (
     BEYOND_A_MEASUREMENT,
     FEWEST_RECODED_ROWS,
     KINSHIP_BITS,
+    NEEDED_BITS,
     PRECISE_VALUES,
     ROWS_FOR_A_CLASS,
     Agreement,
@@ -52,6 +53,7 @@ class Comparer:
         self.family = family
         self.aligner = Aligner(family)
         self._chances = lru_cache(256)(self._chances_of)
+        self._lengths = {table.length for table in family.tables}
 
     def agreeing(self, alignment: Alignment, pairs: Pairs, columns: list[Cells]) -> list[Found]:
         """Return the columns of the answer that agree beyond chance."""
@@ -62,10 +64,14 @@ class Comparer:
         # Where rows were paired by a value, its key agreeing shows that value to be no accident.
         by_value = wanted.intersection(joined)
         tried = (wanted | set(family.key) if by_value else wanted).difference(joined)
-        trial, free = Trial(family, pairs, columns), [at for at in range(len(columns)) if at not in joined.values()]
+        free = [place for place in range(len(columns)) if place not in joined.values()]
+        telling = {at: places for at in tried if (places := self._telling(alignment, pairs, at, columns, free))}
+        if not telling:
+            return []
+        trial = Trial(family, pairs, columns)
         found: list[Found] = []
-        for at in tried:
-            for place, owners in trial.hopeful(at, free, may_be_recoded=alignment.is_plain and at in family.values):
+        for at, places in telling.items():
+            for place, owners in trial.hopeful(at, places, may_be_recoded=alignment.is_plain and at in family.values):
                 own = np.isin(family.owners[pairs[0]], owners)
                 found += self._judge(alignment, (pairs[0][own], pairs[1][own]), at, columns, place)
         found += [each._replace(at=at) for each in found for at in by_value]
@@ -111,6 +117,27 @@ class Comparer:
                 is_guess = right - by_guess < np.maximum(BEYOND_A_GUESS * (paired - by_guess), 1)
                 yield from ((owner, is_guess[owner]) for owner in np.flatnonzero(paired >= _FEWEST_GUESSES).tolist())
 
+    def _telling(self, alignment: Alignment, pairs: Pairs, at: int, columns: list[Cells], free: list[int]) -> list[int]:
+        """Drop the columns in view that are too short and coarse to be beyond chance even if every row agrees."""
+        held = self.family.columns[at]
+        if len(columns[0].values) >= FEWEST_RECODED_ROWS or held.kind == "text":
+            return free
+        rows = np.bincount(self.family.owners[pairs[0]]).max()
+
+        def most_bits(seen: Cells) -> float:
+            decimals = shared_decimals(held, seen)
+            possible = self.family.spans[at] * 10.0 ** (held.decimals if decimals is None else decimals) + 2
+            bonus = self._bonus(alignment, held, columns, seen) + _SAME_LENGTH_BITS * (
+                len(seen.values) in self._lengths
+            )
+            return float(rows * math.log2(possible) + bonus)
+
+        return [place for place in free if most_bits(columns[place]) >= NEEDED_BITS]
+
+    def _bonus(self, alignment: Alignment, held: Cells, columns: list[Cells], seen: Cells) -> float:
+        is_kin = same_name(held, seen) or self._is_kin(alignment, columns)
+        return KINSHIP_BITS * is_kin - _OFFSET_BITS * alignment.is_shifted
+
     def _is_kin(self, alignment: Alignment, columns: list[Cells]) -> bool:
         """Say whether rows were paired by more than small numbers, which any two tables have in common."""
         return any(
@@ -125,8 +152,7 @@ class Comparer:
         is_filled = np.isfinite(held.values[pairs[0]]) & np.isfinite(seen.values[pairs[1]])
         rows, places = pairs[0][is_filled], pairs[1][is_filled]
         agrees, owners = _agree(held, rows, seen, places), family.owners[rows]
-        bonus = float(KINSHIP_BITS) * (same_name(held, seen) or self._is_kin(alignment, columns))
-        bonus -= _OFFSET_BITS * alignment.is_shifted
+        bonus = self._bonus(alignment, held, columns, seen)
         by_order = not alignment.key or (alignment.is_main and family.counts_rows)
         may_be_recoded = alignment.is_plain and at in family.values and "fraction" not in (held.kind, seen.kind)
         right, paired = np.bincount(owners, agrees), np.bincount(owners)

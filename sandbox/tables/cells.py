@@ -217,8 +217,9 @@ def _dates(texts: Any, sample: list[str]) -> list[Floats]:
         return np.where(seconds > -3e10, seconds, np.nan)  # %Y would take 21 for a year
 
     found, marks = [], set("".join(sample))
-    for day in (day for day in (*_DAYS, *_DAYS_IN_WORDS) if day[2] in marks):
-        if times := [time for time in _TIMES if np.isfinite(parsed(texts[:32], day + time)).any()]:
+    year_first, clocks = {text[:4].isdigit() for text in sample}, _TIMES if ":" in marks else _TIMES[:1]
+    for day in (day for day in (*_DAYS, *_DAYS_IN_WORDS) if day[2] in marks and day.startswith("%Y") in year_first):
+        if times := [time for time in clocks if np.isfinite(parsed(texts[:32], day + time)).any()]:
             found.append(np.fmax.reduce([parsed(texts, day + time) for time in times]))
     counts = [np.isfinite(seconds).sum() for seconds in found]
     return [each for each, count in zip(found, counts, strict=True) if count == max(counts) > len(texts) / 3][:2]
