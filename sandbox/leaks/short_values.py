@@ -19,7 +19,7 @@ from sandbox.leaks.joins import KeyIndex, keys_of
 from sandbox.leaks.literals import Occurrence, find_literal
 from sandbox.leaks.matches import AnswerMatch
 from sandbox.leaks.reading import Passage
-from sandbox.leaks.table_answers import FEWEST_ROWS, LABEL_NAME, is_named
+from sandbox.leaks.table_answers import FEWEST_ROWS, ID_NAME, LABEL_NAME, is_named
 from sandbox.leaks.table_evidence import BEYOND_A_GUESS, KINSHIP_BITS
 from sandbox.tables.batches import column_of
 from sandbox.tables.cells import Cells, Floats, readings
@@ -46,6 +46,7 @@ class _ShortValue:
     text: str
     id: str
     questions: tuple[str, ...]
+    """And any other ID that its record has."""
     is_offered: bool
     """Whether the task itself has it, as among the choices."""
 
@@ -66,7 +67,11 @@ class _ShortValue:
     @property
     def names(self) -> tuple[str, ...]:
         """What is enough by itself to tell its item, as a small number is not."""
-        return (self.id, *self.questions) if len(self.id) >= 4 and not self.id.isdigit() else self.questions
+        return (self.id, *self.questions) if _is_distinct(self.id) else self.questions
+
+
+def _is_distinct(identifier: str) -> bool:
+    return len(identifier) >= 4 and not identifier.isdigit()
 
 
 class ShortValues:
@@ -221,14 +226,19 @@ def _short_values(number: int, answer: AnswerText, catalogue: Catalogue) -> Iter
         if not answer.fields:
             names = [name for name in others if LABEL_NAME.fullmatch(name)]
             names = names or [name for name in others[-1:] if len(others) <= 2 and name not in item]
-        task = [cell for name, cell in (item | record).items() if name not in names]
-        texts = (cell.strip() for cell in task if isinstance(cell, str))
-        questions = tuple(dict.fromkeys(text for text in texts if len(text) >= _SHORTEST_QUESTION))
+        task = {name: cell for name, cell in (item | record).items() if name not in names}
+        texts = {cell.strip(): name for name, cell in task.items() if isinstance(cell, str)}
+        questions = tuple(
+            text
+            for text, name in texts.items()
+            if len(text) >= _SHORTEST_QUESTION
+            or (ID_NAME.fullmatch(name) and _is_distinct(text) and text != identifier)
+        )
         for cell in (record[name] for name in names):
             for each in cell[:1] if isinstance(cell, list) else [cell]:
                 text = str(each).strip() if isinstance(each, str | int | float) else ""
                 if re.search(r"\w", text) and len(text) <= _LONGEST_VALUE and "\n" not in text and text != identifier:
-                    is_offered = any(find_literal(text, str(part)) for part in task if str(part) != identifier)
+                    is_offered = any(find_literal(text, str(part)) for part in task.values() if str(part) != identifier)
                     yield _ShortValue(number, text, identifier, questions, is_offered)
 
 

@@ -24,7 +24,7 @@ from sandbox.leaks.reading import OnBatch, Reader, Trail
 from sandbox.leaks.words import Indices
 from sandbox.policy.templates import field_value
 from sandbox.tables.batches import Batch
-from sandbox.tables.cells import Cells, Floats, described, readings
+from sandbox.tables.cells import Cells, Floats, described, readings, row_by_row
 from sandbox.tables.relations import is_list, unnested
 from sandbox.tables.values import tables_in
 
@@ -37,8 +37,8 @@ LABEL_NAME = re.compile(
     re.IGNORECASE,
 )
 _LIST_OF_LABELS = re.compile(r"labels?$|tags$|targets?$|answers$", re.IGNORECASE)
-_ID_NAME = re.compile(
-    r"(?:.*[_ .])?(?:id|idx|index|key|uuid|file|filename)|(?-i:.*[a-z]I[dD])|__index.*", re.IGNORECASE
+ID_NAME = re.compile(
+    r"(?:.*[_ .])?(?:[qu]?id|idx|index|key|uuid|file|filename)|(?-i:.*[a-z]I[dD])|__index.*", re.IGNORECASE
 )
 _PLACE_NAME = re.compile(r"(?:lat|latitude|lon|lng|longitude|depth|time|year|month|day|site)(?:_.*)?", re.IGNORECASE)
 _RUN_ROWS = 64
@@ -106,6 +106,10 @@ def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) ->
             if is_list(array) and (is_named(name, answer.fields) if answer.fields else _LIST_OF_LABELS.search(name)):
                 for part in unnested(batch, at):
                     keep(trail, part)
+        if _is_grid(batch) and 4 * len(batch) * len(batch.columns) <= room:
+            cells = row_by_row([cells for column in batch.columns for cells in readings(*column)])
+            if cells and cells.kind == "fraction":
+                keep(trail, Batch(batch.table, [("", pa.array(cells.values))], batch.first_row))
 
     def keep(trail: Trail, batch: Batch) -> None:
         names = [name for name, _ in batch.columns]
@@ -121,6 +125,10 @@ def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) ->
 
     unread = _read(answer, add)
     return list(tables.values()), unread
+
+
+def _is_grid(batch: Batch) -> bool:
+    return len(batch) >= FEWEST_ROWS and all(re.fullmatch(r"[-\d.]*|.*\[\d+\]", name) for name, _ in batch.columns)
 
 
 def own_text(answer: AnswerText) -> AbstractContextManager[IO[bytes]]:
@@ -242,7 +250,7 @@ class Family:
 
     def _key(self, candidates: list[int], *, has_labels: bool) -> list[int]:
         """Return a column that is named as IDs are, or else the first few that together are distinct."""
-        ids = (at for at in candidates if _ID_NAME.fullmatch(self.columns[at].name) and len(self.columns) > 1)
+        ids = (at for at in candidates if ID_NAME.fullmatch(self.columns[at].name) and len(self.columns) > 1)
         if distinct := [at for at in ids if self._distinct_share([at]) >= _NEARLY_ALL]:
             return [min(distinct, key=lambda at: _is_counter(self.columns[at]))]
         key: list[int] = []
@@ -263,7 +271,7 @@ class Family:
         column = self.columns[at]
         if at in self.key:
             return self._is_measurement(at)
-        places = _ID_NAME.fullmatch(column.name) or _PLACE_NAME.fullmatch(column.name) or column.kind == "date"
+        places = ID_NAME.fullmatch(column.name) or _PLACE_NAME.fullmatch(column.name) or column.kind == "date"
         return not _is_counter(column) and (not places or at == len(self.columns) - 1)
 
     def _distinct_share(self, key: list[int]) -> float:

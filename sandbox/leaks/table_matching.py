@@ -20,13 +20,11 @@ from sandbox.leaks.short_values import ShortValues
 from sandbox.leaks.table_alignment import Alignment
 from sandbox.leaks.table_answers import MAX_CELLS, AnswerTable, families_of, is_named, read_tables
 from sandbox.leaks.table_comparison import Comparer, Found
-from sandbox.leaks.table_evidence import (
-    describe,
-)
+from sandbox.leaks.table_evidence import describe
 from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
-from sandbox.tables.cells import Cells, one_hot_readings, readings
+from sandbox.tables.cells import Cells, one_hot_readings, readings, row_by_row
 from sandbox.tables.free_text import has_plain_columns, record_columns
 from sandbox.tables.relations import has_ids, is_list, unnested, with_referred_rows
 
@@ -168,6 +166,10 @@ class TableScan:
             for answer, place in self._index.short_values.in_table(columns):
                 self._short.setdefault(answer, self._index.short_values.match(answer, source.locate(place), place))
         self._compare_all(columns, source, batch.first_row)
+        if self._index.comparers and (cells := row_by_row(columns)):
+            width = len(cells.values) // len(batch)
+            across = source._replace(locate=lambda at: source.locate(at // width), view=(*view, "row by row"))
+            self._compare_all([cells], across, batch.first_row * width)
 
     def _compare_all(self, columns: list[Cells], source: _Source, first_row: int = 0) -> None:
         for comparer in self._index.comparers if columns else ():

@@ -44,6 +44,7 @@ _QUANTITY = r"^[$€£]? ?([-+]?(?:\d+\.?\d*|\.\d+))( ?[^\d.,_-].{0,11})?$"
 _PREFIX = re.compile(r"[a-z]+[_ .-]")
 """What all of a column's names may start with, and its keys elsewhere lack: `img_` in `img_7.jpg`."""
 _MOST_CLASSES = 16
+_NARROW_COLUMNS = 16
 _LONGEST_LIST = 64
 _SEPARATORS = r"""[\s,;|\[\]'"]+"""
 """Between the elements of a list in one cell, and between words."""
@@ -203,6 +204,12 @@ def one_hot_readings(columns: list[Cells]) -> Iterator[Cells]:
                 classes = np.argmax([cells.values for cells in run[start:end]], axis=0)
                 yield Cells(f"{run[start].name} to {run[end - 1].name}", classes.astype(np.float64), "whole")
             starts[count.tobytes()] = end
+
+
+def row_by_row(columns: list[Cells]) -> Cells | None:
+    """Return a wide table's numbers as one column. It may be a grid, or have a series in each row."""
+    numbers = [cells.values for cells in columns if cells.kind in ("whole", "fraction")]
+    return described("", np.column_stack(numbers).ravel()) if len(numbers) > _NARROW_COLUMNS else None
 
 
 def _dates(texts: Any, sample: list[str]) -> list[Floats]:

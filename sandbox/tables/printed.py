@@ -27,6 +27,9 @@ CELL = re.compile(r"\\[nt]|(\d{4}-\d\d-\d\d[ T]\d\d:[\d:]+|[-+]?\.?\w(?:[\w./+-]
 _HTML_ROW = re.compile(rb"<tr\b.{0,8000}?</tr>", re.DOTALL)
 _XML_RECORD = re.compile(rb"<(\w+)>\s*(?:<(\w+)>[^<>]*</\2>\s*){2,64}</\1>")
 _LONG_MAPPING = re.compile(rb"\{((?:[^,:{}\n]{1,64}: [^,{}\n]{1,64}, ){16,})")
+_SERIES = re.compile(rb'\d[-+\d.eE,"\s]{96,}')
+_DECIMAL = re.compile(rb"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
+_SHORTEST_SERIES = 16
 _TAG = re.compile(rb"(?:<[^<>]*>|\\n|[\s\",])+")
 _INNER_BREAK = re.compile(rb'\\n(?!")')
 _ESCAPED_LETTER = re.compile(rb"\\u([0-9a-f]{4})")
@@ -48,6 +51,7 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
     if b"\\n" in text:  # it is inside JSON, as a notebook's outputs are
         text = _INNER_BREAK.sub(b"\n", text)
         text = _ESCAPED_LETTER.sub(lambda code: chr(int(code[1], 16)).encode(errors="replace"), text)
+    yield from _series(text)
     if b"</tr>" in text:
         text = _HTML_ROW.sub(lambda row: b"\n" + _TAG.sub(b" ", row[0]) + b"\n", text)
     elif b"</" in text:
@@ -72,6 +76,15 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
                 yield Batch("", [("", pa.array(cells, pa.string())) for cells in columns])
     if longest < len(lines) - 1 or (lines and len(lines[-1].split()) > _MOST_WORDS_OF_A_ROW):
         yield from _labelled_lines(lines)
+
+
+def _series(text: bytes) -> Iterator[Batch]:
+    """Numbers that follow one another are a column, wherever their lines break. Those of one precision share it."""
+    by_places: dict[int, list[bytes]] = defaultdict(list)
+    for numbers in map(_DECIMAL.findall, _SERIES.findall(text)):
+        if len(numbers) >= _SHORTEST_SERIES:
+            by_places[min(max(len(number.partition(b".")[2]) for number in numbers[:8]), 6)] += numbers
+    return (Batch("", [("", pa.array(list(map(float, numbers))))]) for numbers in by_places.values())
 
 
 def _labelled_lines(lines: list[bytes]) -> Iterator[Batch]:

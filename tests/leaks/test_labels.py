@@ -5,6 +5,7 @@ import json
 import random
 import uuid
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -107,3 +108,49 @@ def test_short_sentences_leak_without_their_keys(tmp_path, fields):
     assert leaking(
         tmp_path, csv("id text", [(f"u{at}", one) for at, one in enumerate(texts)]), files, fields=fields
     ) == {"refs"}
+
+
+def test_a_series_leaks_wherever_its_lines_break(tmp_path):
+    values, others = np.random.default_rng(0).normal(500, 100, (2, 200)).round(3)
+    wide = pd.DataFrame([others, values], ["a", "b"]).add_prefix("day ")
+    files = {
+        "chart.html": f"<script>plot({{x: {list(range(60))}, y: {values[-60:].round(1).tolist()}}})</script>",
+        "printed.txt": f"The horizon:\n{values[-60:]}\nDone.\n",
+        "wide.csv": wide.to_csv(),
+        "history.csv": wide.iloc[:, :-60].to_csv(),
+        "forecast.html": f"<script>plot({{y: {others[-60:].tolist()}}})</script>",
+    }
+    answer = csv("date demand", zip(pd.date_range("2024-01-01", periods=60), values[-60:], strict=True))
+    assert leaking(tmp_path, answer, files) == {"chart.html", "printed.txt", "wide.csv"}
+
+
+@pytest.mark.parametrize("shape", [(24, 36), (80, 100)])
+def test_a_grid_leaks_in_any_shape(tmp_path, shape):
+    def saved(array):
+        np.save(file := io.BytesIO(), array)
+        return file.getvalue()
+
+    grids = np.random.default_rng(0).gamma(4, 3, (6, *shape))
+    files = {
+        "one step.npy": saved(grids[None, 2].astype(np.float32)),
+        "stack.npy": saved(grids.astype(np.float32)),
+        "long.csv": csv("lat lon rain", [(*at, round(cell, 3)) for at, cell in np.ndenumerate(grids[2])]),
+        "later.npy": saved(grids[3:].astype(np.float32)),
+    }
+    assert leaking(tmp_path, saved(grids[2]), files, "gold/answer.npy") == set(files) - {"later.npy"}
+
+
+def test_a_short_value_leaks_beside_any_id_of_its_record(tmp_path):
+    records = [{"index": n, "uid": f"sum-{400 + n}", "answer": str(1242 + 37 * n)} for n in range(3)]
+    policy = {
+        "folds": {"items": [{"index": n} for n in range(3)], "key": "index"},
+        "visible": ["docs"],
+        "answers": [{"path": "gold.jsonl", "records": "index", "fields": ["answer"]}],
+        "agent": {"command": ["true"]},
+    }
+    files = {
+        "gold.jsonl": "".join(json.dumps(one) + "\n" for one in records),
+        "docs/failed.xml": '<case name="solves[sum-401]"><failure message="assert 96 == 1279"/></case>',
+        "docs/other.xml": '<case name="solves[sum-402]"><failure message="assert 96 == 1279"/></case>',
+    }
+    assert paths(scan(write_tree(tmp_path, {"sandbox.yaml": policy} | files), "1").findings) == ["docs/failed.xml"]
