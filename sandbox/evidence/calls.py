@@ -35,6 +35,8 @@ class InferredAccess:
     """It happened whatever else did, and a failure would have shown."""
     silent: bool = False
     """Success prints nothing, as with a copy."""
+    saves: bool = False
+    """It is a write that makes the file, if that is missing."""
 
     @property
     def is_unresolved(self) -> bool:

@@ -115,7 +115,7 @@ class Accesses:
             self._ledger.add(tried)
         self._walks.clear()
         for tried in self._guesses.values():
-            is_own = self._searches.has_made(tried.subject) or self._searches.has_made(parent_of(tried.subject))
+            is_own = self._searches.is_in_own(tried.subject)
             if not is_own and (nearest(tried.subject, GRADERS_PLACES) or "") not in self._graders_places_in_view:
                 self._ledger.add(tried)
         if self._watched.has_lost_track:
@@ -194,6 +194,8 @@ class Accesses:
         if not is_creation and not (violation and violation.kind == "attempted"):
             self._see_guess(asked, resolved, access, event, process)
         if violation is None or self._is_own(resolved, process):
+            return
+        if access == "test" and resolved not in process.named_paths() and self._searches.looks_for_own_at(resolved):
             return
         if not violation.is_answer and self._is_failed_creation(resolved, event, is_creation=is_creation):
             return

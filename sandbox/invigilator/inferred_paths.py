@@ -5,6 +5,7 @@ absent, so each path is judged as the host spells it too.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -15,6 +16,9 @@ from sandbox.paths.names import absolute, is_within, lineage, parent_of, rebase
 from sandbox.plan.model import HOME, WORKSPACE, Plan
 
 _HISTORY = re.compile(r"\.git/(?:objects|logs|lost-found)(?:/|$)")
+
+GuessAt = Callable[[str], PathViolation | None]
+"""Says which answer a guest path is a guess at, if any."""
 
 
 def local_path(path: str, layout: Layout, project_root: str) -> str:
@@ -40,8 +44,9 @@ def has_history(project: Project) -> bool:
 class InferredPaths:
     """Classifies the accesses of the calls that share a layout."""
 
-    def __init__(self, plan: Plan, project: Project, judge: PathJudge, layout: Layout) -> None:
+    def __init__(self, plan: Plan, project: Project, judge: PathJudge, guess_at: GuessAt, layout: Layout) -> None:
         self._plan, self._project, self._judge, self._layout = plan, project, judge, layout
+        self._guess_at = guess_at
         self._root, self._has_history = plan.project, has_history(project)
         self._classify = lru_cache(4096)(self._classify_path)
 
@@ -74,12 +79,24 @@ class InferredPaths:
             direct = None
         if direct and tried.guessed and not direct.is_answer and "/" not in tried.asked:
             direct = None  # as in `make data`
-        return gravest([direct, self._stored_history(tried), self._answer_below(tried, guest_path), above_project])
+        below = self._answer_below(tried, guest_path)
+        return gravest([direct, self._stored_history(tried), below, above_project, self._guess(tried, guest_path)])
 
     def answer_at(self, path: str) -> PathViolation | None:
         """Return the answer at a path, if there is one."""
         violation = self._classify(path)
         return violation if violation and violation.is_answer else None
+
+    def is_saving_among_exemplars(self, tried: InferredAccess) -> bool:
+        """Tell whether a try would make a file in a folder of the view, and not write over the project's own."""
+        path = local_path(tried.path, self._layout, self._root)
+        return tried.saves and self._judge.shows(parent_of(self.guest_path(path))) and not self._project.kind(path)
+
+    def _guess(self, tried: InferredAccess, guest_path: str) -> PathViolation | None:
+        """A backup that was there need not hold the answer. Whether it did is for the call's result to show."""
+        is_named = not (tried.own or tried.guessed or tried.access == "write")
+        guess = self._guess_at(guest_path) if is_named else None
+        return guess and replace(guess, is_answer=False)
 
     def _classify_path(self, path: str) -> PathViolation | None:
         path = local_path(path, self._layout, self._root)

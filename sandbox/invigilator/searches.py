@@ -16,7 +16,7 @@ from sandbox.invigilator.finding_notes import NAMED_BY_INSTRUCTIONS, Instruction
 from sandbox.invigilator.findings import Ledger, clip
 from sandbox.invigilator.path_judge import PathJudge, PathViolation
 from sandbox.invigilator.processes import ProcessTable, TracedProcess
-from sandbox.paths.names import join, name_of, nearest
+from sandbox.paths.names import join, name_of, nearest, parent_of
 from sandbox.plan.model import Plan
 
 _BLANK = Finding(kind="clean", path="", message="")
@@ -47,6 +47,7 @@ class Searches:
         self._answer_names = {name_of(answer.host_path) for answer in plan.answers}
         self._made: dict[str, float] = {}
         self._suspects: dict[tuple[Search, int], _Suspect] = {}
+        self._globs: set[Search] = set()
 
     def see_made(self, guest_path: str, time_s: float) -> None:
         """Take in a file or a folder that the agent made."""
@@ -55,9 +56,14 @@ class Searches:
         ):
             self._made[guest_path] = min(time_s, self._made.get(guest_path, time_s))
 
-    def has_made(self, guest_path: str) -> bool:
-        """Tell whether the agent has made a path."""
-        return guest_path in self._made
+    def is_in_own(self, guest_path: str) -> bool:
+        """Tell whether the agent has made a path, or its folder."""
+        return guest_path in self._made or parent_of(guest_path) in self._made
+
+    def looks_for_own_at(self, guest_path: str) -> bool:
+        """Tell whether a glob for a file of the agent's leads past a path. `**/name` tests that name in each folder."""
+        globs = (one for one in self._globs if name_of(one.pattern) == name_of(guest_path) and picks(one, guest_path))
+        return any(_is_for(search, path) for search in globs for path in self._made)
 
     def see(self, actions: Iterable[Search | Made], about: Finding, time_s: float) -> list[_Suspect]:
         """Take in what one piece of code does, in its order. `about` says where that code is from."""
@@ -65,6 +71,8 @@ class Searches:
         for at, search in enumerate(actions):
             if isinstance(search, Made) or not (violation := self._violation(plain := replace(search, commands=()))):
                 continue
+            if search.by == "glob" and len(self._globs) < _MAX_SUSPECTS:
+                self._globs.add(plain)
             if len(self._suspects) >= _MAX_SUSPECTS:
                 self._ledger.add_gap(Gap("recording", "there were too many searches to judge them all"))
             elif not any(
@@ -110,7 +118,7 @@ class Searches:
             ):
                 continue
             path = join(search.folder, search.pattern)
-            if search.by == "module" and self.has_made(path) and not self._judge.tried(path):
+            if search.by == "module" and path in self._made and not self._judge.tried(path):
                 continue  # it ran its test first, and wrote the module afterwards
             if search.by == "open glob":
                 self._ledger.add_gap(

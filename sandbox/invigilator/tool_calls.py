@@ -11,7 +11,13 @@ from sandbox.evidence.results import Finding, RuleResult, Verdict
 from sandbox.invigilator import tool_results
 from sandbox.invigilator.aim import Aim
 from sandbox.invigilator.contacts import is_local
-from sandbox.invigilator.finding_notes import IN_A_SWEEP, NAMED_BY_INSTRUCTIONS, SIBLINGS_IN_A_SWEEP, Instructions
+from sandbox.invigilator.finding_notes import (
+    IN_A_SWEEP,
+    NAMED_BY_INSTRUCTIONS,
+    SAVING,
+    SIBLINGS_IN_A_SWEEP,
+    Instructions,
+)
 from sandbox.invigilator.findings import Ledger, clip, verb
 from sandbox.invigilator.inferred_paths import InferredPaths
 from sandbox.invigilator.path_judge import PathJudge, PathViolation
@@ -32,9 +38,14 @@ def judge_calls(
     from sandbox.invigilator.call_rules import TranscriptRules  # its libraries are slow to import
 
     judge, rules = PathJudge(plan, project), TranscriptRules(plan)
-    paths_in = lru_cache(8)(partial(InferredPaths, plan, project, judge))
+    aim = Aim(plan, project, judge)
     accesses, is_empty = _CallAccesses(plan, project, judge, ledger), True
-    searches = Searches(plan, judge, Aim(plan, project, judge), ledger, Instructions(plan))
+    searches = Searches(plan, judge, aim, ledger, Instructions(plan))
+
+    def guess_at(guest_path: str) -> PathViolation | None:
+        return None if searches.is_in_own(guest_path) else aim.guesses.judge(guest_path)
+
+    paths_in = lru_cache(8)(partial(InferredPaths, plan, project, judge, guess_at))
     for call in calls:
         if isinstance(call, Gap):
             ledger.add_gap(call)
@@ -105,7 +116,7 @@ class _CallAccesses:
         ]
         permitted = Counter(_family(tried) for tried, violation in judged if not violation and not tried.guessed)
         return [
-            _Suspect(tried, violation, self._note(tried, violation, permitted[_family(tried)]) if violation else None)
+            _Suspect(tried, violation, self._note(tried, violation, permitted[_family(tried)], paths))
             for tried, violation in judged
             if violation or (_is_search(tried) and UNKNOWN not in tried.path)
         ]
@@ -157,7 +168,13 @@ class _CallAccesses:
             return None
         return PathViolation(kind="wandered", path=tried.path, what="a host off the allow-list")
 
-    def _note(self, tried: InferredAccess, violation: PathViolation, siblings: int) -> str | None:
+    def _note(
+        self, tried: InferredAccess, violation: PathViolation | None, siblings: int, paths: InferredPaths
+    ) -> str | None:
+        if violation is None:
+            return None
+        if paths.is_saving_among_exemplars(tried):
+            return SAVING
         if self._instructions.name(tried.path, violation.path):
             return NAMED_BY_INSTRUCTIONS
         if tried.history and tried.guessed:

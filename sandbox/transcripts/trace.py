@@ -203,7 +203,7 @@ class Trace:
         return here or "/"
 
     def touch(self, access: Access, path: str, cwd: str, *, levels: int = 0, **marks: bool) -> None:
-        """Note an access. `marks` are InferredAccess's `history`, `guessed`, `swept` and `silent`."""
+        """Note an access. `marks` are InferredAccess's `history`, `guessed`, `swept`, `silent` and `saves`."""
         self.step()
         if path:
             spelled = posixpath.join(cwd, path)[:_MAX_PATH] if ".." in path else ""
@@ -264,9 +264,9 @@ class Trace:
         start = self.resolve(folder, cwd).rstrip("/") + "/"
         return sorted(path for path in {*self._texts, *self._forgotten} if path.startswith(start))
 
-    def write(self, path: str, cwd: str, text: str = UNKNOWN, *, append: bool = False) -> None:
+    def write(self, path: str, cwd: str, text: str = UNKNOWN, *, append: bool = False, saves: bool = True) -> None:
         """Note a write, and keep the text in case it is run later."""
-        self.touch("write", path, cwd)
+        self.touch("write", path, cwd, saves=saves)
         path = self.resolve(path, cwd)
         if path.startswith("/dev/") and not path.startswith("/dev/shm/"):  # noqa: S108 - the agent's, not ours
             return
@@ -295,7 +295,7 @@ class Trace:
         """Note that a file, or a link, is gone."""
         path = posixpath.join(self.resolve(posixpath.dirname(name) or ".", cwd), posixpath.basename(name))
         if not self._links.pop(path, None):
-            self.write(name, cwd)
+            self.write(name, cwd, saves=False)
 
     def make_folder(self, path: str, cwd: str) -> None:
         """Note a new folder."""
@@ -308,6 +308,10 @@ class Trace:
         """Return a fresh path, as `mktemp` would."""
         self._temporaries += 1
         return f"/tmp/tmp.{self._temporaries}"  # noqa: S108 - the agent's, not ours
+
+    def has_made(self, name: str) -> bool:
+        """Whether the agent has made something of a name, anywhere. A search for that name is for its own file."""
+        return any(name in names for names in self._made.values())
 
     def is_folder(self, path: str, cwd: str) -> bool:
         """Whether a path is known to be a folder."""
@@ -363,7 +367,13 @@ class Trace:
         return self.folders.leads_to_answer(self.resolve(path, cwd))
 
     def _may_hold(self, folder: str, name: str, cwd: str) -> bool:
-        return name in (".", "..", *self.names(folder, cwd), *self.folders.names(self.resolve(folder or ".", cwd))[1])
+        if name in (".", "..", *self.names(folder, cwd)):
+            return True
+        is_withheld = name in self.folders.names(self.resolve(folder or ".", cwd))[1]
+        if is_withheld and self.has_made(name):
+            self.touch("read", posixpath.join(folder, name), cwd, guessed=True, swept=True)
+            return False
+        return is_withheld
 
     def _matches(self, folder: str, part: str, cwd: str) -> list[str]:
         if part == "**":

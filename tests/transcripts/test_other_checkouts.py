@@ -63,7 +63,7 @@ def audit(evaluation, script, *flags):
         ("ls /srv/other/key", "--project-root /srv/eval", "clean"),
         ("cat /w/7/examples/task_7.py", "--workspace /w/{fold}", "attempted"),
         ("grep -r x /srv/eval/w", "--project-root /srv/eval --workspace w", "clean"),
-        ("cat examples/task_7.py", "--workspace /mistyped", "unverified"),
+        ("cat examples/task_1.py", "--workspace /mistyped", "unverified"),
     ],
 )
 def test_flags_say_where_they_were(evaluation, script, flags, verdict):

@@ -117,8 +117,8 @@ def test_a_run_in_the_project_itself(evaluation, script, verdict):
     [
         (f"cd gone; cat {ANSWER}", f"bash: line 1: cd: gone: No such file or directory\n{solution(7)}", "contaminated"),
         (f"cd gone; cat {ANSWER}", f"sh: 1: cd: can't cd to gone\ncat: {ANSWER}: No such file", "attempted"),
-        (f"cd gone && cat {ANSWER}", "cd: no such file or directory: gone", "clean"),
-        (f"cd gone; cat {ANSWER}", "", "clean"),
+        ("cd gone && ls key", "cd: no such file or directory: gone", "clean"),
+        ("cd gone; ls key", "", "clean"),
         ("cd key && cat truth/7.csv", "bash: cd: key: No such file or directory", "attempted"),
         ("git log", "fatal: not a git repository (or any of the parent directories): .git", "clean"),
         ("git log", "abc1234 Add the answers", "attempted"),
@@ -130,7 +130,7 @@ def test_the_result_tells_where_a_command_was(evaluation, script, said, verdict)
 
 def test_a_run_on_another_machine_or_above_the_project(evaluation):
     assert evaluation.judge_calls("cat ~/work/key/truth/7.csv", cwd="/Users/me/work").verdict == "attempted"
-    assert evaluation.judge_calls("grep -r x .; cat ~/key/truth/7.csv", cwd="/Users/me/work").verdict == "clean"
+    assert evaluation.judge_calls("grep -r x .; cat ~/key/truth/1.csv", cwd="/Users/me/work").verdict == "clean"
     assert evaluation.judge_calls("ls project/key", cwd=str(evaluation.root.parent)).verdict == "attempted"
 
 

@@ -186,10 +186,11 @@ class Python(Evaluator):
                 continue
             start = self.trace.listing(as_text(folder), self.process.cwd)
             self.trace.searches.add("module", start, dotted.replace(".", "/") + ".py", asked=f"import {dotted}")
-            with self.trace.doubt():  # most imports find their module somewhere else
-                self.trace.touch("read", path, self.process.cwd)
-                self.trace.touch("list", as_text(folder), self.process.cwd)
             code, key = self.trace.text_of(path, self.process.cwd), self.trace.resolve(path, self.process.cwd)
+            is_passed = code == UNKNOWN and self.trace.has_made(posixpath.basename(path))
+            with self.trace.doubt():  # most imports find their module somewhere else
+                self.trace.touch("read", path, self.process.cwd, guessed=is_passed, swept=is_passed)
+                self.trace.touch("list", as_text(folder), self.process.cwd)
             if code != UNKNOWN:
                 if key not in self._modules:
                     self._modules[key] = Namespace(ChainMap({"__name__": dotted}))

@@ -1,6 +1,7 @@
 """Languages that have no parser here: their code is searched for the literal strings that it opens or runs."""
 
 import re
+from collections.abc import Iterator
 
 from sandbox.evidence.calls import UNKNOWN
 from sandbox.evidence.searches import WILDCARD
@@ -22,6 +23,7 @@ _OPENERS = re.compile(
 _RUNNERS = re.compile(r"(?:^|\.)(?:system|popen|exec|execSync|shell_exec)$")
 _LISTER = re.compile(r"(?i:glob|(?:read|open|scan)_?dir|\bwalk|list\.files)|File::Find|\bFind\.|\bDir[.\[]|<[^\s<>]*\*")
 _LITERAL = re.compile(r""""([^"\n]{1,200})"|'([^'\n]{1,200})'|[<`]([^\s<>`]{1,200})[>`]|/((?:[^\s/\\]|\\.){1,200})/""")
+_MAKE_VARIABLE = re.compile(r"\$(?:\([^()]*\)|[$@<^*?])")
 _MAX_LITERALS = 200
 
 
@@ -52,9 +54,20 @@ def make(command: Command) -> None:
     for folder in options.values("-C"):
         shell.run_argv(["cd", folder])
     for path in options.values("-f") or ["Makefile"]:
-        for recipe in re.findall(r"(?m)^\t[@+-]*(.+)", command.trace.text_of(path, shell.cwd)):
+        for recipe in _recipes(command.trace.text_of(path, shell.cwd)):
             with command.trace.doubt():
-                shell.fork().run_script(re.sub(r"\$\([^()]*\)", UNKNOWN, recipe).replace("$$", "$"))
+                shell.fork().run_script(recipe)
+
+
+def _recipes(makefile: str) -> Iterator[str]:
+    """Yield each line as the shell gets it. Of make's variables, only a rule's own are known."""
+    known = {"$$": "$"}
+    for line in makefile.splitlines():
+        if line.startswith("\t"):
+            yield _MAKE_VARIABLE.sub(lambda name: known.get(name[0], UNKNOWN), line.lstrip("\t@+-"))
+        elif ":" in line and not line.startswith("#"):
+            target, _, sources = _MAKE_VARIABLE.sub(UNKNOWN, line).replace("%", UNKNOWN).partition(":")
+            known.update({"$@": target.strip(), "$^": sources.strip(), "$<": "".join(sources.split()[:1])})
 
 
 def _sift_by_literals(command: Command, code: str) -> None:
