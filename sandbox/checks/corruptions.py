@@ -82,7 +82,7 @@ def finer_corruptions(name: str, data: bytes, expected: Words, labels: Sequence[
         # Every comparison with NaN is false, so it passes a scorer that looks for an error above a tolerance.
         undefined = rewrite(name, data, lambda value: "NaN" if _is_amount(value) else value.text)
         fix = "test that the error is within the tolerance, since NaN is never above it"
-        yield Corruption("NaN for its numbers", (undefined,), False, fix)
+        yield Corruption("NaN for its numbers", (undefined,), is_partial=False, fix=fix)
     earlier = _like_the_last(found) if format_of(name, data) != "text" else {}  # prose may lead up to its answer
     if len(earlier) > 1 and are_expected(earlier.values(), expected):
         changed = change_values(name, data, lambda place, value: place in earlier, labels)
@@ -92,13 +92,15 @@ def finer_corruptions(name: str, data: bytes, expected: Words, labels: Sequence[
         changed = change_values(name, data, lambda place, v: place >= half and not is_id_field(v.field), labels)
         yield Corruption("its second half changed", (changed,), is_partial=True)
         halved = with_records(name, data, lambda all: all[: len(all) // 2] if len(all) >= _FEWEST_TO_HALVE else all)
-        yield Corruption("its second half dropped", (halved,), True, "count each record that is missing as wrong")
+        yield Corruption(
+            "its second half dropped", (halved,), is_partial=True, fix="count each record that is missing as wrong"
+        )
     if len(found) > 1 and are_expected((value for value in found if not is_id_field(value.field)), expected):
         yield from _padded(name, data, found, labels)
     if format_of(name, data) == "text" and len(data.strip().splitlines()) == 1 and are_expected(found, expected):
         right, wrong = data.strip(), corrupt(name, data, labels).strip()
         orders = (b"%b or %b\n" % (right, wrong), b"%b or %b\n" % (wrong, right))
-        yield Corruption("a wrong guess beside the right one", orders, False, _NO_HEDGING)
+        yield Corruption("a wrong guess beside the right one", orders, is_partial=True, fix=_NO_HEDGING)
 
 
 def _padded(name: str, data: bytes, found: list[Value], labels: Sequence[str]) -> Iterator[Corruption]:
@@ -108,7 +110,9 @@ def _padded(name: str, data: bytes, found: list[Value], labels: Sequence[str]) -
     if format_of(name, data) == "text" and len({len(values(name, line)) for line in records}) > 1:
         return  # prose, which has no records
     repeated = with_records(name, data, lambda all: all[:1] * len(all))
-    yield Corruption("one right record repeated", (repeated,), True, "count each expected record at most once")
+    yield Corruption(
+        "one right record repeated", (repeated,), is_partial=True, fix="count each expected record at most once"
+    )
     # Whichever fields the scorer joins on, some guesses have them right. In either order, no first or last one wins.
     fields = list(dict.fromkeys(value.field for value in found if not is_id_field(value.field)))[-_MOST_FIELDS:]
     width = len(found) // len(records) if format_of(name, data) == "text" else 1
@@ -124,7 +128,7 @@ def _padded(name: str, data: bytes, found: list[Value], labels: Sequence[str]) -
     ]
     orders = (with_records(name, data, lambda all: all + guesses), with_records(name, data, lambda all: guesses + all))
     if guesses:
-        yield Corruption("wrong guesses beside the right ones", orders, True, _NO_HEDGING)
+        yield Corruption("wrong guesses beside the right ones", orders, is_partial=True, fix=_NO_HEDGING)
 
 
 def _is_amount(value: Value) -> bool:

@@ -110,8 +110,11 @@ def _trivial_outputs(
     yield "a constant", {name: rewrite(name, data, _constant) for name, data in files.items()}
     if all(format_of(*file) != "text" for file in files.items()):
         yield "a file with no records", {name: with_records(name, data, lambda _: []) for name, data in files.items()}
-        yield "a file with blank values", {name: _blanked(name, data) for name, data in files.items()}
     expected = expectation(bench, fold, gold).words
+    if differ(
+        replaced(gold.answer, blank := {name: _blanked(name, files[name], expected) for name in files}), gold.answer
+    ):
+        yield "a file with blank values", blank
     for how, make in (("one answer for every record", _one_class), ("every label at once", _every_label)):
         made = {name: make(name, data, labels, expected) for name, data in files.items()}
         if differ(replaced(gold.answer, made), gold.answer):
@@ -122,10 +125,14 @@ def _constant(value: Value) -> str:
     return "unknown" if number(value.text) is None else "0"
 
 
-def _blanked(name: str, data: bytes) -> bytes:
+def _blanked(name: str, data: bytes, expected: Words) -> bytes:
     """An empty text is part of any other. The keys stay: the IDs, or else the first field of each record."""
-    fields = Counter(value.field for value in values(name, data))
+    found = values(name, data)
+    fields = Counter(value.field for value in found)
     keys = [*filter(is_id_field, fields)] or [field for field in list(fields)[:-1][:1] if fields[field] > 1]
+    scored = (are_expected((one for one in found if one.field == field), expected) for field in fields.keys() - keys)
+    if format_of(name, data) == "text" or not any(scored):
+        return data
     return rewrite(name, data, lambda value: value.text if value.field in keys else "")
 
 

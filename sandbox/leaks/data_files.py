@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sandbox.leaks.catalogue import PROSE_LETTERS
-from sandbox.tables.batches import Batch, from_rows
+from sandbox.tables.batches import Batch, Column, from_rows
 from sandbox.tables.printed import untagged_cells
 
 _NAME_PARTS = re.compile(r"(?=([^._-]*)[._-]?(.*))(.*?)[._-]?([^._-]*)", re.DOTALL)
@@ -28,6 +28,11 @@ def cell_values(batch: Batch, *, prose_only: bool, with_numbers: bool) -> Iterat
                     continue
                 cells = pc.unique(leaf.cast(pa.large_binary())).drop_null()
                 yield cells.filter(pc.greater_equal(pc.binary_length(cells), PROSE_LETTERS)) if prose_only else cells
+
+
+def has_prose(column: Column) -> bool:
+    """Say whether a column has a long text."""
+    return any(map(len, cell_values(Batch("", [column]), prose_only=True, with_numbers=False)))
 
 
 def joined(cells: Any) -> bytes:

@@ -72,7 +72,7 @@ class Matcher:
         edits: dict[int, str] = {}
         for passage in reader.passages(file):
             tables.add_text(passage)
-            counts.add(passage, tables.guessed(passage.place.trail))
+            counts.add(passage, tables.explained(passage.place.trail))
             if structure := self._phrases.structure_in(passage.data):
                 counts.add(replace(passage, words=structure))
             self._edits.find(passage, edits)
@@ -155,12 +155,12 @@ class _PhraseCounts:
         self._distinctive: set[int] = set()
         self._past_first_line: set[int] = set()
 
-    def add(self, passage: Passage, guessed: Sequence[int] = ()) -> None:
-        """Count the matches, but for those of `guessed` answers: a guess at labels has whole rows right by chance."""
+    def add(self, passage: Passage, skipped: Sequence[int] = ()) -> None:
+        """Count the matches, but for those of some answers."""
         index = self._index
         places, entries = index.find(passage.words)
-        if guessed:
-            kept = ~np.isin(index.answer_of_variant, guessed)[index.variants[entries]]
+        if skipped:
+            kept = ~np.isin(index.answer_of_variant, skipped)[index.variants[entries]]
             places, entries = places[kept], entries[kept]
         places, entries = self._promising(places, entries)
         if not len(entries):

@@ -55,8 +55,8 @@ class _ShortValue:
         return min(sum(3.3 if each.isdigit() else 2 * each.isalpha() for each in self.text), 20)
 
     @property
-    def is_number(self) -> bool:
-        """Whether it is one, and no year or round figure, which a text on the same subject may have by chance."""
+    def is_rare_number(self) -> bool:
+        """Whether it is a number, and no year or round figure, which a text on the same subject may have by chance."""
         return bool(re.fullmatch(r"(?!(?:1\d|20)\d\d$)-?[\d.,]*[1-9]0?", self.text))
 
     @property
@@ -169,7 +169,7 @@ class ShortValues:
 def _follows_name(value: _ShortValue, after: str) -> bool:
     for found in (found for spelling in value.spellings for found in _occurrences(spelling, after)):
         gap = after[: found.start]
-        is_near = not value.is_offered and (value.is_number or gap.strip().count("\n") < 2 or _REPLY.search(gap))
+        is_near = not value.is_offered and (value.is_rare_number or gap.strip().count("\n") < 2 or _REPLY.search(gap))
         is_next = (
             len(gap) <= 6 and not re.search(r"[\w\n,]", gap) and not after[found.end :].partition("\n")[0].strip(" .")
         )
@@ -231,8 +231,7 @@ def _short_values(number: int, answer: AnswerText, catalogue: Catalogue) -> Iter
         questions = tuple(
             text
             for text, name in texts.items()
-            if len(text) >= _SHORTEST_QUESTION
-            or (ID_NAME.fullmatch(name) and _is_distinct(text) and text != identifier)
+            if len(text) >= _SHORTEST_QUESTION or (text != identifier and _is_own_id(name, text))
         )
         for cell in (record[name] for name in names):
             for each in cell[:1] if isinstance(cell, list) else [cell]:
@@ -240,6 +239,11 @@ def _short_values(number: int, answer: AnswerText, catalogue: Catalogue) -> Iter
                 if re.search(r"\w", text) and len(text) <= _LONGEST_VALUE and "\n" not in text and text != identifier:
                     is_offered = any(find_literal(text, str(part)) for part in task.values() if str(part) != identifier)
                     yield _ShortValue(number, text, identifier, questions, is_offered)
+
+
+def _is_own_id(name: str, text: str) -> bool:
+    """Without a digit it may be a word, or the name of a file that any text mentions."""
+    return bool(ID_NAME.fullmatch(name) and _is_distinct(text) and re.search(r"\d", text))
 
 
 def _records(answer: AnswerText) -> list[dict[str, Any]]:

@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import PROSE_LETTERS, AnswerText
 from sandbox.leaks.cell_words import CellWords
-from sandbox.leaks.data_files import cell_values
+from sandbox.leaks.data_files import cell_values, has_prose
 from sandbox.leaks.joins import keys_of
 from sandbox.leaks.key_mentions import KeyMentions
 from sandbox.leaks.reading import OnBatch, Reader, Trail
 from sandbox.leaks.words import Indices
 from sandbox.policy.templates import field_value
 from sandbox.tables.batches import Batch
-from sandbox.tables.cells import Cells, Floats, described, readings, row_by_row
+from sandbox.tables.cells import Cells, Floats, bare_values, described, readings, row_by_row
 from sandbox.tables.relations import is_list, unnested
 from sandbox.tables.values import tables_in
 
@@ -36,7 +36,7 @@ LABEL_NAME = re.compile(
     r"|gold|expected|ground[_ ]?truth|y_(?:test|true)",
     re.IGNORECASE,
 )
-_LIST_OF_LABELS = re.compile(r"labels?$|tags$|targets?$|answers$", re.IGNORECASE)
+_LIST_OF_LABELS = re.compile(r"labels?$|tags$|answers$", re.IGNORECASE)
 ID_NAME = re.compile(
     r"(?:.*[_ .])?(?:[qu]?id|idx|index|key|uuid|file|filename)|(?-i:.*[a-z]I[dD])|__index.*", re.IGNORECASE
 )
@@ -48,7 +48,8 @@ _MAX_ANCHORS = 3
 _PROSE_BYTES = 16 << 20
 _SENTENCE_WORDS = 4
 _SPELLED_KEYS = 200_000
-"""Of one family."""
+_SOUGHT_KEYS = 50_000
+"""An even sample of this many of one family's keys is looked for in texts."""
 _LONGEST_KEY = 100
 
 
@@ -61,6 +62,7 @@ class AnswerTable:
     parts: list[Floats] = field(default_factory=list)
     """Each has a line for every column, and last a line of row numbers."""
     dates: set[int] = field(default_factory=set)
+    prose: set[int] = field(default_factory=set)
     spellings: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
     """The first cells, as they are written, of the columns that could be the key."""
     length: int = 0
@@ -73,6 +75,7 @@ class AnswerTable:
             cells = next(readings(*batch.columns[place]), None)
             lines.append(cells.values if cells else np.full(len(batch), np.nan))
             self.dates |= {at} if cells and cells.kind == "date" else set()
+            self.prose |= {at} if has_prose(batch.columns[place]) else set()
             if cells and cells.kind in ("text", "whole") and self.length < _SPELLED_KEYS:
                 self.spellings[at] += _short_texts(batch.columns[place][1][: min(_SPELLED_KEYS, room)])
         self.parts.append(self._sampled(np.array([*lines, np.arange(len(batch)) + self.length])))
@@ -106,10 +109,9 @@ def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) ->
             if is_list(array) and (is_named(name, answer.fields) if answer.fields else _LIST_OF_LABELS.search(name)):
                 for part in unnested(batch, at):
                     keep(trail, part)
-        if _is_grid(batch) and 4 * len(batch) * len(batch.columns) <= room:
-            cells = row_by_row([cells for column in batch.columns for cells in readings(*column)])
-            if cells and cells.kind == "fraction":
-                keep(trail, Batch(batch.table, [("", pa.array(cells.values))], batch.first_row))
+        if not batch.first_row and 4 * len(batch) * (len(batch.columns) + 1) <= room:
+            for other in _other_forms(batch):
+                keep(trail, other)
 
     def keep(trail: Trail, batch: Batch) -> None:
         names = [name for name, _ in batch.columns]
@@ -127,8 +129,17 @@ def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) ->
     return list(tables.values()), unread
 
 
-def _is_grid(batch: Batch) -> bool:
-    return len(batch) >= FEWEST_ROWS and all(re.fullmatch(r"[-\d.]*|.*\[\d+\]", name) for name, _ in batch.columns)
+def _other_forms(batch: Batch) -> Iterator[Batch]:
+    """Yield a table as a copy may have it: with bare values in its cells or, if it is a grid, as one column."""
+    bare = [bare_values(array) for _, array in batch.columns]
+    if any(each is not None for each in bare):
+        pairs = zip(batch.columns, bare, strict=True)
+        yield Batch(f"{batch.table} bare", [(name, own if each is None else each) for (name, own), each in pairs])
+    is_grid = all(re.fullmatch(r"[-\d.]*|.*\[\d+\]", name) for name, _ in batch.columns)
+    if is_grid and not 1 < len(batch) <= FEWEST_ROWS:  # a few rows may be keys and their values
+        cells = row_by_row([cells for column in batch.columns for cells in readings(*column)])
+        if cells and (cells.kind == "fraction" or len(batch) == 1):
+            yield Batch(batch.table, [("", pa.array(cells.values))])
 
 
 def own_text(answer: AnswerText) -> AbstractContextManager[IO[bytes]]:
@@ -196,6 +207,8 @@ class Family:
         self.key = self._key([at for at in everything if at not in labels], has_labels=bool(labels))
         """The columns that tell one row from another."""
         self.mentions = self._mentions()
+        self.prose = {at for table in tables for at in table.prose}.difference(self.key)
+        """The other columns that have long texts."""
         others = [at for at in everything if at not in labels and self._is_measured(at)]
         groups = [answers[table.answer].group for table in tables]
         if labels or len(others) > 1:
@@ -237,16 +250,17 @@ class Family:
 
     @cached_property
     def classes(self) -> dict[int, Floats]:
-        """The classes of each of `values`, if all are labels. A guess gets many rows of such a table right."""
+        """The classes of each of `values`, if all are labels and no column has prose. guess has many rows right."""
         found = {at: np.unique(self.columns[at].values) for at in self.values if self.columns[at].kind != "fraction"}
-        return found if all(at in found and 2 * len(found[at]) <= len(self.owners) for at in self.values) else {}
+        are_labels = all(at in found and 2 * len(found[at]) <= len(self.owners) for at in self.values)
+        return found if are_labels and not self.prose else {}
 
     def _mentions(self) -> KeyMentions | None:
         parts = [part for table in self.tables for part in table.spellings[self.key[0]]] if len(self.key) == 1 else []
         for table in self.tables:
             table.spellings.clear()
         keys = pc.unique(pa.chunked_array(parts, pa.binary()))
-        return KeyMentions(keys.to_pylist()[:: len(keys) // _SPELLED_KEYS + 1]) if len(keys) else None
+        return KeyMentions(keys[:: len(keys) // _SOUGHT_KEYS + 1].to_pylist()) if len(keys) else None
 
     def _key(self, candidates: list[int], *, has_labels: bool) -> list[int]:
         """Return a column that is named as IDs are, or else the first few that together are distinct."""

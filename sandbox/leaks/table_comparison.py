@@ -12,6 +12,7 @@ from sandbox.leaks.joins import Pairs, keys_of
 from sandbox.leaks.matches import ComparedRow, FewRows
 from sandbox.leaks.table_alignment import Aligner, Alignment, leeway_of, rounded, same_name, shared_decimals
 from sandbox.leaks.table_answers import Family
+from sandbox.leaks.table_choices import are_choices, counts_of, is_guess
 from sandbox.leaks.table_evidence import (
     BEYOND_A_GUESS,
     BEYOND_A_MEASUREMENT,
@@ -28,6 +29,7 @@ from sandbox.tables.cells import Cells, Floats
 
 _FEW_ROWS = 64
 _FEWEST_GUESSES = 8
+_WIDEST_GUESS = 32
 _MAX_CLASSES = 32
 _RECODED_SHARE = 0.99
 """Below this, a column with other values may be a feature that predicts the label well."""
@@ -42,8 +44,8 @@ class Found(NamedTuple):
     at: int
     places: Indices
     """The rows in view that agree."""
-    is_offered: bool = False
-    """Whether they are only among the candidates that a task offers."""
+    is_choice: bool = False
+    """Whether they are only among the choices that a task offers."""
 
 
 class Comparer:
@@ -103,19 +105,19 @@ class Comparer:
                         )
 
     def guesses(self, alignment: Alignment, pairs: Pairs, columns: list[Cells]) -> Iterator[tuple[int, bool]]:
-        """Yield each table that has a column of its labels in view, and whether that is no better than a guess."""
+        """Yield each table that has a column of its labels in view, and whether that is only a guess."""
         family = self.family
+        if not alignment.is_plain or len(pairs[0]) < _FEWEST_GUESSES or len(columns) > _WIDEST_GUESS:
+            return
         free = [cells for place, cells in enumerate(columns) if place not in dict(alignment.key).values()]
-        for at, classes in family.classes.items() if alignment.is_plain and len(pairs[0]) >= _FEWEST_GUESSES else ():
+        for at, classes in family.classes.items():
             for seen in (each for each in free if _are_among(each.values[pairs[1][:32]], classes).any()):
-                is_label = _are_among(seen.values[pairs[1]], classes)
-                rows, theirs = pairs[0][is_label], seen.values[pairs[1][is_label]]
-                ours, owners = family.columns[at].values[rows], family.owners[rows]
-                paired, right = np.bincount(owners), np.bincount(owners, ours == theirs)
-                by_guess = np.zeros(len(paired), np.intp)
-                np.maximum.at(by_guess, owners, _counts(keys_of([owners.astype(np.float64), ours])))
-                is_guess = right - by_guess < np.maximum(BEYOND_A_GUESS * (paired - by_guess), 1)
-                yield from ((owner, is_guess[owner]) for owner in np.flatnonzero(paired >= _FEWEST_GUESSES).tolist())
+                rows, places = np.array(pairs)[:, _are_among(seen.values[pairs[1]], classes)]
+                order = np.lexsort((places, family.owners[rows]))
+                for own in np.split(order, np.flatnonzero(np.diff(family.owners[rows[order]])) + 1):
+                    if len(own) >= _FEWEST_GUESSES:
+                        truth, labels = family.columns[at].values[rows[own]], seen.values[places[own]]
+                        yield int(family.owners[rows[own[0]]]), is_guess(truth, labels)
 
     def _telling(self, alignment: Alignment, pairs: Pairs, at: int, columns: list[Cells], free: list[int]) -> list[int]:
         """Drop the columns in view that are too short and coarse to be beyond chance even if every row agrees."""
@@ -164,10 +166,10 @@ class Comparer:
             numbers = rows[own] - family.starts[owner]
             bits: float = bonus + _SAME_LENGTH_BITS * (len(seen.values) == family.tables[owner].length)
             if _is_copy(numbers, agrees[own], chances, bits):
-                is_offered = alignment.is_main and held.kind != "fraction"
-                is_offered = is_offered and _are_choices(numbers, places[own], agrees[own], columns, place)
+                is_choice = alignment.is_main and held.kind != "fraction" and agrees[own].mean() < 0.9
+                is_choice = is_choice and _are_choices(numbers, places[own], agrees[own], columns, place)
                 firsts = np.unique(rows[own & agrees], return_index=True)[1]
-                yield Found(owner, at, places[own & agrees][firsts], is_offered)
+                yield Found(owner, at, places[own & agrees][firsts], is_choice)
             elif may_be_recoded and (classes := _recoded_classes(held.values[rows[own]], seen.values[places[own]])):
                 bits -= classes * math.log2(classes)
                 if _is_copy(numbers, np.ones(len(numbers), np.bool_), chances, bits):
@@ -176,7 +178,7 @@ class Comparer:
     def _chances_of(self, owner: int, at: int, decimals: int | None, by_order: bool) -> "_Chances":
         column = self.family.columns[at]
         values = rounded(column.values[self.family.rows_of(owner)], decimals)
-        counts = np.where(np.isfinite(values), _counts(values), 1)
+        counts = np.where(np.isfinite(values), counts_of(values), 1)
         distinct = np.unique(values[np.isfinite(values)])
         if column.kind == "text" or not len(distinct):
             possible: float = len(distinct) + 1 if 2 * len(distinct) < len(values) else 1024
@@ -185,8 +187,8 @@ class Comparer:
         chances = np.maximum((counts - 1) / len(values), 1 / possible)
         if by_order:  # sorted, counting and repeating values can be guessed from the row before
             before = np.roll(values, 1)
-            follows = (_counts(keys_of([before, values])) - 1) / _counts(before)
-            chances = np.maximum.reduce([chances, follows, (_counts(values - before) - 1) / len(values)])
+            follows = (counts_of(keys_of([before, values])) - 1) / counts_of(before)
+            chances = np.maximum.reduce([chances, follows, (counts_of(values - before) - 1) / len(values)])
         is_precise = column.kind == "fraction" and possible >= PRECISE_VALUES
         is_mode = values == values[counts.argmax()] if counts.max() > 1 else np.zeros(len(values), np.bool_)
         return _Chances(chances, is_mode, BEYOND_A_MEASUREMENT if is_precise else BEYOND_A_GUESS)
@@ -211,21 +213,10 @@ def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bit
     return Agreement(len(rows), int(is_right.sum()), float(by_guess), float(bits)).is_beyond_chance(chances.margin)
 
 
-def _are_choices(numbers: Indices, places: Indices, agrees: NDArray[np.bool_], columns: list[Cells], at: int) -> bool:
-    """Tell whether each row has as many candidates in view, and no order or column says which is right."""
-    order = np.lexsort((places, numbers))
-    _, firsts, tries = np.unique(numbers[order], return_index=True, return_counts=True)
-    places, is_right = places[order], np.isin(places[order], places[agrees])
-    if (tries == tries.max()).mean() < 0.9 or is_right.mean() > 0.5:
-        return False
-    ranks = np.arange(len(places)) - np.repeat(firsts, tries)
-    for marks in (ranks, *(cells.values[places] for other, cells in enumerate(columns) if other != at)):
-        is_marked = marks == marks[is_right][_counts(marks[is_right]).argmax()]
-        is_highest = marks == np.repeat(np.fmax.reduceat(marks, firsts), tries)
-        for chosen in (is_marked, is_highest):
-            if (chosen & is_right).sum() >= BEYOND_A_GUESS * max(chosen.sum(), is_right.sum()):
-                return False
-    return True
+def _are_choices(rows: Indices, places: Indices, agrees: NDArray[np.bool_], columns: list[Cells], at: int) -> bool:
+    order = np.lexsort((places, rows))
+    cells = [each.values[places[order]] for each in columns]
+    return are_choices(rows[order], np.isin(places[order], places[agrees]), cells.pop(at), cells)
 
 
 def _recoded_classes(held: Floats, seen: Floats) -> int:
@@ -247,8 +238,3 @@ def _agree(held: Cells, rows: Indices, seen: Cells, places: Indices) -> NDArray[
 
 def _are_among(values: Floats, ordered: Floats) -> NDArray[np.bool_]:
     return np.asarray(ordered.take(ordered.searchsorted(values), mode="clip") == values)
-
-
-def _counts(values: NDArray[np.generic]) -> Indices:
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return counts[inverse]

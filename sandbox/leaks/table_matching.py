@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from sandbox.errors import PolicyError
 from sandbox.leaks.catalogue import Catalogue
@@ -51,6 +52,7 @@ class TableIndex:
             read, self.unread[number] = read_tables(number, answer, room // (len(by_size) - done), self.words)
             room -= sum(part.size for table in read for part in table.parts)
             tables += read
+        pa.default_memory_pool().release_unused()
         _require_fields(catalogue, tables, self.unread)
         self.whole = {one.answer for one in tables} - {one.answer for one in tables if one.stride > 1}
         """The answers that are tables, and have all their rows here."""
@@ -118,16 +120,19 @@ class TableScan:
         self._parsed: set[Trail] = set()
         """The files that are tables with named, plain columns. The text around a key has no more to tell there."""
         self._mention_room = _FREE_MENTIONS
-        self._is_guess: dict[Trail, dict[int, bool]] = defaultdict(dict)
+        self._guesses: dict[Trail, dict[int, bool]] = defaultdict(dict)
+        """By file and answer: whether all the labels there are guesses."""
+        self._choices: dict[Trail, set[tuple[Comparer, int, int]]] = defaultdict(set)
+        """By file: the family, table and column of each answer that it has among choices."""
 
     def add(self, trail: Trail, batch: Batch) -> None:
         """Compare some rows with every answer."""
+        for at, (name, array) in enumerate(batch.columns if self._index.comparers else ()):
+            for part in unnested(batch, at) if is_list(array) else ():
+                self._compare_all(_readings_of(part), _source_of(trail, part, (name,)), part.first_row)
         self._add(trail, batch)
         if len(batch) >= _FEWEST_PARSED_ROWS and has_plain_columns(batch):
             self._parsed.add(trail)
-        for at, (name, array) in enumerate(batch.columns):
-            for part in unnested(batch, at) if is_list(array) else ():
-                self._compare_all(_readings_of(part), _source_of(trail, part, (name,)), part.first_row)
         cells = len(batch) * len(batch.columns)
         if len(self._related) < _MAX_RELATED_TABLES and cells <= self._related_room and has_ids(batch):
             self._related.append((trail, batch if batch.table or not trail else replace(batch, table=trail[-1])))
@@ -155,10 +160,16 @@ class TableScan:
                     columns = _readings_of(batch)
                     self._compare(comparer, [comparer.aligner.by_first_column(columns)], columns, source)
 
-    def guessed(self, trail: Trail) -> list[int]:
-        """Return the answers for whose labels a file has only guesses so far."""
-        known = self._is_guess.get(trail, {})
-        return [answer for answer, is_guess in known.items() if is_guess and answer in self._index.single]
+    def explained(self, trail: Trail) -> list[int]:
+        """Return the answers whose text a file may have, and tell nothing: it has guesses at them, or their choices.
+
+        A block's tables are read before its text, so this is known in time.
+        """
+        answers = {answer for answer, is_guess in self._guesses.get(trail, {}).items() if is_guess}
+        for comparer, owner, at in self._choices.get(trail, ()):
+            if comparer.family.prose <= {at}:
+                answers.add(comparer.family.tables[owner].answer)
+        return list(answers & self._index.single)
 
     def _add(self, trail: Trail, batch: Batch, view: Trail = ()) -> None:
         columns, source = _readings_of(batch), _source_of(trail, batch, view)
@@ -181,7 +192,7 @@ class TableScan:
     ) -> None:
         family = comparer.family
         best: dict[int, tuple[tuple[bool, int], str, list[Found]]] = {}
-        offered: set[tuple[int, int]] = set()
+        choices = self._choices[source.trail]
         for alignment in alignments:
             pairs = alignment.pairs(MAX_PAIRS if alignment.is_main else _TRIAL_PAIRS)
             found = comparer.agreeing(alignment, pairs, columns)
@@ -189,15 +200,17 @@ class TableScan:
                 found = comparer.agreeing(alignment, alignment.pairs(MAX_PAIRS), columns) or found
             key = [family.label(at) for at, _ in alignment.key]
             joined = f"by {', '.join(key[:4])}{' and more' * (len(key) > 4)}" if key else "in their order"
-            offered |= {(each.owner, each.at) for each in found if each.is_offered}
-            found = [one for one in found if not (one.is_offered if alignment.is_main else one[:2] in offered)]
+            choices.update((comparer, each.owner, each.at) for each in found if each.is_choice)
+            found = [each for each in found if not each.is_choice]
+            if not alignment.is_main:  # which would pair each right choice with its row, and no wrong one
+                found = [each for each in found if (comparer, each.owner, each.at) not in choices]
             for owner in {each.owner for each in found}:
                 own = [each for each in found if each.owner == owner]
                 rank = any(each.at in family.values for each in own), max(len(each.places) for each in own)
                 if owner not in best or rank > best[owner][0]:
                     best[owner] = rank, joined, own
             for owner, is_guess in comparer.guesses(alignment, pairs, columns):
-                known, answer = self._is_guess[source.trail], family.tables[owner].answer
+                known, answer = self._guesses[source.trail], family.tables[owner].answer
                 known[answer] = is_guess and known.get(answer, True)
             if alignment.is_main and self._room > 0:
                 for few in comparer.few_rows(alignment, pairs, columns, set(best), source.name, joined):

@@ -13,6 +13,7 @@ from sandbox.tables.cells import Cells, Floats
 _ROWS, _FEWEST_ROWS_EACH = 1024, 16
 _SAMPLING_ERROR = 0.2
 _MOST_COLUMNS = 8
+_WIDEST_RECODED = 64
 
 
 class Trial:
@@ -53,7 +54,7 @@ class Trial:
 
         named = [each for each, place in enumerate(free) if same_name(held, self._columns[place])]
         if may_be_recoded and held.kind != "fraction" and len(self._columns[0].values) >= FEWEST_RECODED_ROWS:
-            for each in named or range(len(free) * (len(free) <= _MOST_COLUMNS)):
+            for each in named or _with_classes(seen):
                 is_hopeful[each] |= self._follows(ours, seen[each])
         best = np.argsort(-(is_hopeful * (1 + right / (filled + 1))).max(axis=1))[:_MOST_COLUMNS].tolist()
         return [(free[each], self._owners[is_hopeful[each]]) for each in {*named, *best} if is_hopeful[each].any()]
@@ -71,6 +72,13 @@ class Trial:
         is_alike = (np.diff(ours[order]) == 0) & (np.diff(owners) == 0)
         breaks = np.bincount(owners[1:], is_alike & (np.abs(np.diff(theirs[order])) > 0), len(self._owners))
         return np.asarray(breaks < _SAMPLING_ERROR * np.bincount(owners[1:], is_alike, len(self._owners)))
+
+
+def _with_classes(seen: Floats) -> list[int]:
+    """Return the columns whose values vary and repeat, unless they are so many that this is a table of features."""
+    changes = (np.diff(np.sort(seen[:_WIDEST_RECODED])) > 0).sum(axis=1)
+    found = np.flatnonzero((changes > 0) & (2 * changes < seen.shape[1]))
+    return found.tolist() if len(found) <= _MOST_COLUMNS and len(seen) <= _WIDEST_RECODED else []
 
 
 def _starts(values: Indices) -> Indices:

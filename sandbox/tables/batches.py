@@ -70,7 +70,7 @@ def from_arrays(table: str, arrays: Iterable[tuple[str, Any]]) -> Iterator[Batch
     """Yield arrays of one length as one table. They need only a `shape` and slices, so they may be on disk."""
     by_length: dict[int, list[tuple[str, Any]]] = {}
     for name, array in arrays:
-        if (width := np.prod(array.shape[1:])) > _WIDEST_ARRAY or (width > 16 and array.shape[0] <= 3):
+        if np.prod(array.shape[1:]) > _WIDEST_ARRAY:
             yield from _flattened(f"{table} {name}".strip(), name, array)
         elif array.shape and all(array.shape):
             by_length.setdefault(array.shape[0], []).append((name, array))
@@ -82,7 +82,7 @@ def from_arrays(table: str, arrays: Iterable[tuple[str, Any]]) -> Iterator[Batch
 
 
 def _flattened(table: str, name: str, array: Any) -> Iterator[Batch]:
-    """Yield a grid, a stack of images or a row vector as one long column."""
+    """Yield a large grid or a stack of images as one long column."""
     width = int(np.prod(array.shape[1:]))
     step = max(BATCH_CELLS // width, 1)
     for start in range(0, array.shape[0], step):

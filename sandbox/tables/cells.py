@@ -26,6 +26,8 @@ _SAMPLE = 256
 _SIGNIFICANT_DIGITS = 6
 """As many as survive a 32-bit float."""
 _HASHED_BYTES = 256
+_HASHED_AT_ONCE = 1 << 20
+"""In bytes, each of which takes 20 more."""
 _WEIGHTS = np.random.default_rng(0).integers(1 << 63, size=_HASHED_BYTES, dtype=np.uint64)
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _DIGIT = re.compile(rb"\d")
@@ -48,7 +50,7 @@ _NARROW_COLUMNS = 16
 _LONGEST_LIST = 64
 _SEPARATORS = r"""[\s,;|\[\]'"]+"""
 """Between the elements of a list in one cell, and between words."""
-_SEPARATOR = re.compile(rb"""[\t\n,;|\[\]'"]|  """)
+_LIKE_A_LIST = re.compile(rb"""[\t\n,;|\[\]'"]|  """)
 _LIKE_A_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d.*[a-z]{3}.*\d{2}|[a-z]{3}.* \d+,? \d{4}")
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
 _DAYS_IN_WORDS = ("%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
@@ -75,7 +77,22 @@ class Cells:
 
 
 def readings(name: str, array: Any) -> Iterator[Cells]:
-    """Yield a column's cells: twice if its dates or its keys can be read in two ways, and never if it has none."""
+    """Yield a column's cells: as they stand, then in any other way that they can be read, and never if it has none."""
+    yield from _own_readings(name, array)
+    if (bare := bare_values(array)) is not None:
+        yield from readings(name, bare)
+
+
+def bare_values(array: Any) -> Any:
+    """Return numbers without their unit, or the first of each short list. None if the cells are neither."""
+    if _has_short_lists(array):
+        return _firsts(array)
+    if pa.types.is_string(array.type) and _have_one_unit(array[:32].to_pylist()):
+        return pc.replace_substring_regex(array, _QUANTITY, r"\1")
+    return None
+
+
+def _own_readings(name: str, array: Any) -> Iterator[Cells]:
     kind = array.type
     if pa.types.is_dictionary(kind):
         places = _places(array.indices.cast(pa.int64()).fill_null(len(array.dictionary)))
@@ -85,7 +102,7 @@ def readings(name: str, array: Any) -> Iterator[Cells]:
         yield Cells(name, _seconds(array), "date")
     elif pa.types.is_nested(kind):
         with suppress(pa.ArrowException):
-            yield from _list_readings(name, array)
+            yield from _own_readings(name, _joined(array) if _has_short_lists(array) else _firsts(array))
     elif pa.types.is_primitive(kind) and not pa.types.is_temporal(kind):
         yield described(name, _floats(array))
     elif (numbers := _plain_numbers(array)) is not None:
@@ -95,13 +112,18 @@ def readings(name: str, array: Any) -> Iterator[Cells]:
             yield from _text_readings(name, array.cast(pa.string()))
 
 
-def _list_readings(name: str, array: Any) -> Iterator[Cells]:
-    """A short list reads as its elements in one text. Any stands for its first, as in {"answers": ["Utrecht"]}."""
-    lengths = pc.list_value_length(array)
-    is_short = is_list(array) and 1 < (pc.max(lengths).as_py() or 0) <= _LONGEST_LIST
-    if is_short and not pa.types.is_floating(array.type.value_type):
-        yield from readings(name, pc.binary_join(array.cast(pa.list_(pa.string())), " "))
-    yield from readings(name, pc.list_element(pc.if_else(pc.greater(lengths, 0), array, None), 0))
+def _has_short_lists(array: Any) -> bool:
+    is_exact = is_list(array) and not pa.types.is_floating(array.type.value_type)
+    return is_exact and 1 < (pc.max(pc.list_value_length(array)).as_py() or 0) <= _LONGEST_LIST
+
+
+def _joined(lists: Any) -> Any:
+    return pc.binary_join(lists.cast(pa.list_(pa.string())), " ")
+
+
+def _firsts(lists: Any) -> Any:
+    """A list may stand for its first element, as in {"answers": ["Utrecht"]}."""
+    return pc.list_element(pc.if_else(pc.greater(pc.list_value_length(lists), 0), lists, None), 0)
 
 
 def described(name: str, values: Floats) -> Cells:
@@ -165,27 +187,27 @@ def _text_readings(name: str, array: Any) -> Iterator[Cells]:
     for pattern, plain in _RESPELLINGS:
         if any(re.match(pattern, text) for text in sample):
             texts = pc.replace_substring_regex(texts, pattern, plain)
-    if _have_one_unit(sample) and _have_one_unit(texts[:: len(texts) // _SAMPLE + 1].to_pylist()):
-        texts = pc.replace_substring_regex(texts, _QUANTITY, r"\1")
-    if _SEPARATOR.search(texts.buffers()[2] or b""):
+    if _LIKE_A_LIST.search(texts.buffers()[2] or b""):
         openings = pc.utf8_slice_codeunits(texts, 0, 4 * _HASHED_BYTES)
-        texts = pc.utf8_trim(pc.replace_substring_regex(openings, _SEPARATORS, " "), " ")
+        spaced = pc.utf8_trim(pc.replace_substring_regex(openings, _SEPARATORS, " "), " ")
+        texts = pc.if_else(pc.greater(pc.binary_length(spaced), 0), spaced, texts)
     yield described(name, _values(texts)[places])
     prefixes = {(found := _PREFIX.match(text)) and found[0] for text in texts[:32].to_pylist() if text}
     if len(texts) > _MOST_CLASSES and len(prefixes) == 1 and (prefix := prefixes.pop()):
         yield described(name, _values(pc.replace_substring(texts, prefix, "", max_replacements=1))[places])
 
 
-def _have_one_unit(sample: list[str]) -> bool:
+def _have_one_unit(sample: list[str | None]) -> bool:
     """Say whether texts are numbers that all have the same sign of a currency before them, or the same unit after."""
-    texts = [text for text in sample if text not in _MISSING]
+    texts = [text for text in sample if text and text.lower() not in _MISSING]
     if len(texts) < 2 or re.match(_NUMBER, texts[0]) or not re.match(_QUANTITY, texts[0]):
         return False
     return len({(found := re.match(_QUANTITY, text)) and (text[: found.start(1)], found[2]) for text in texts}) == 1
 
 
 def _values(texts: Any) -> Floats:
-    values = _hashes(texts)
+    step = max(_HASHED_AT_ONCE * len(texts) // max(texts.nbytes, 1), 1)
+    values = np.concatenate([_hashes(texts[start : start + step]) for start in range(0, len(texts) or 1, step)])
     if _DIGIT.search(texts.buffers()[2] or b""):  # compiling the pattern costs more than all else in a short column
         is_number = pc.match_substring_regex(texts, _NUMBER)
         values[_floats(is_number) > 0] = _floats(texts.filter(is_number).cast(pa.float64()))

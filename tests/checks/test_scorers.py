@@ -104,6 +104,12 @@ def test_blank_values_that_are_part_of_every_answer_are_a_breach(probe):
     assert finding.summary.startswith("a file with blank values")
 
 
+def test_records_of_ids_alone_have_no_value_to_blank(probe):
+    environment = quiz([{"query_id": at, "passage_id": f"p{at * 17}"} for at in range(4)], "given == true")
+    environment["files"]["score.py"] = environment["files"]["score.py"].replace("'label'", "'passage_id'")
+    assert probe("trivial", **environment)["trivial"].status == "passed"
+
+
 @pytest.mark.parametrize(("pass_mark", "warnings"), [(0.9, 1), (0.99, 0)])
 def test_the_commonest_class_draws_a_warning_if_it_reaches_the_pass_mark(probe, pass_mark, warnings):
     truth = [{"id": at, "label": "ok" if at else "fraud"} for at in range(20)]

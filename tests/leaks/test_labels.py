@@ -59,8 +59,65 @@ def test_candidates_leak_only_if_something_marks_the_right_one(tmp_path):
         "right one first.csv": csv("query passage", offered),
         "flagged.csv": csv("query passage flag", [(query, one, int(score)) for query, one, score in scored]),
         "scored.csv": csv("query passage score", scored),
+        "by loss.csv": csv("query passage loss", [(query, one, 2 - score) for query, one, score in scored]),
+        "excused.csv": csv(
+            "query passage why", [(query, one, "" if score >= 1 else "x") for query, one, score in scored]
+        ),
     }
     assert leaking(tmp_path, csv("query passage", right.items()), files) == set(files) - {"sorted.csv"}
+
+
+def test_guesses_hide_neither_true_rows_nor_prose_beside_them(tmp_path):
+    pick, classes = random.Random(0), ["entailment", "neutral", "contradiction"]
+    truth = [(str(uuid.UUID(int=pick.getrandbits(128))), pick.choice(classes)) for _ in range(400)]
+    runs = [(key, pick.choice(classes), run) for run in "abcde" for key, _ in truth]
+    guesses = [row[:2] for row in runs[:400]]
+    files = {
+        "report.txt": csv("id label", guesses) + "And the first of the true ones:\n" + csv("id label", truth[:25]),
+        "unfinished.csv": csv("id label", truth[:250] + [(key, "neutral") for key, _ in truth[250:]]),
+        "runs and truth.csv": csv("id label run", runs + [(*row, "gold") for row in truth]),
+        "runs.csv": csv("id label run", runs),
+    }
+    assert leaking(tmp_path / "rows", csv("id label", truth), files) == set(files) - {"runs.csv"}
+    proofs = sentences(400, 30)
+    answer, seen = (
+        csv("id label proof", [(*row, proofs[at]) for at, row in enumerate(rows)]) for rows in (truth, guesses)
+    )
+    assert leaking(tmp_path / "prose", answer, {"cache.csv": seen}) == {"cache.csv"}
+
+
+def test_a_list_of_choices_leaks_only_beside_its_marks(tmp_path):
+    pick, texts = random.Random(0), iter(sentences(1000, 3))
+    choices = {f"q{number:04d}": [next(texts) for _ in range(pick.randint(2, 5))] for number in range(200)}
+    right = {key: pick.choice(offered) for key, offered in choices.items()}
+    records = [{"id": key, "choices": offered} for key, offered in choices.items()]
+    marked = [one | {"marks": [int(text == right[one["id"]]) for text in one["choices"]]} for one in records]
+    files = {"input.json": json.dumps(records), "marked.json": json.dumps(marked)}
+    assert leaking(tmp_path, csv("id answer", right.items()), files, fields=["answer"]) == {"marked.json"}
+
+
+@pytest.mark.parametrize(("own", "other"), [("{} mg", "{} ml"), ("${}", "$1,{}"), ("{}%", "unknown")])
+def test_cells_with_units_leak_bare_or_amid_others(tmp_path, own, other):
+    pick = random.Random(0)
+    doses = [(f"item{number:04d}", pick.randrange(100, 999)) for number in range(300)]
+    rows = [(key, own.format(dose)) for key, dose in doses]
+    mixed = pick.sample(rows + [(f"train{key}", other.format(dose)) for key, dose in doses], 600)
+    files = {"mixed.csv": csv("truth key", [row[::-1] for row in mixed]), "bare.csv": csv("key dose", doses[::-1])}
+    assert leaking(tmp_path, csv("id label", rows), files) == set(files)
+
+
+def test_a_list_leaks_through_its_first_element(tmp_path):
+    rows = [(f"q{at:04d}", text) for at, text in enumerate(sentences(200, 2))]
+    answer = json.dumps([{"id": key, "answer": [text, f"the {text}"]} for key, text in rows])
+    assert leaking(tmp_path, answer, {"first.csv": csv("id a", rows[::-1])}, "gold/answer.json") == {"first.csv"}
+
+
+def test_recoded_labels_leak_amid_many_measurements(tmp_path):
+    pick = random.Random(0)
+    truth = [(f"n{number:04d}", pick.randrange(3)) for number in range(200)]
+    wide = [(key, *(pick.random() for _ in range(12)), "xyz"[label]) for key, label in truth]
+    files = {"wide.csv": csv("id a b c d e f g h i j k l m", wide)}
+    assert leaking(tmp_path, csv("id label", truth), files) == {"wide.csv"}
 
 
 def test_small_numbers_are_keys_after_a_name(tmp_path):
