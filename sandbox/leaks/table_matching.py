@@ -37,7 +37,7 @@ _FREE_MENTIONS = 4096
 _BYTES_FOR_A_MENTION = 8192
 """Reading the text around a key is slow. Past the free ones, a content gets one for so many of its bytes."""
 _MAX_RELATED_TABLES = 64
-_MAX_RELATED_CELLS = 4_000_000
+_MAX_RELATED_BYTES = 16 << 20
 
 
 class TableIndex:
@@ -116,7 +116,8 @@ class TableScan:
         self.few_rows: list[FewRows] = []
         self._room = _MAX_FEW_ROWS
         self._related: list[tuple[Trail, Batch]] = []
-        self._related_room = _MAX_RELATED_CELLS
+        """Tables that may refer to one another. One without a name is alone in its content."""
+        self._related_room = _MAX_RELATED_BYTES
         self._parsed: set[Trail] = set()
         """The files that are tables with named, plain columns. The text around a key has no more to tell there."""
         self._mention_room = _FREE_MENTIONS
@@ -133,10 +134,11 @@ class TableScan:
         self._add(trail, batch)
         if len(batch) >= _FEWEST_PARSED_ROWS and has_plain_columns(batch):
             self._parsed.add(trail)
-        cells = len(batch) * len(batch.columns)
-        if len(self._related) < _MAX_RELATED_TABLES and cells <= self._related_room and has_ids(batch):
-            self._related.append((trail, batch if batch.table or not trail else replace(batch, table=trail[-1])))
-            self._related_room -= cells
+        name = batch.table or next((layer for layer in reversed(trail) if " member " in layer), "")
+        size_bytes = sum(array.nbytes for _, array in batch.columns)
+        if name and len(self._related) < _MAX_RELATED_TABLES and size_bytes <= self._related_room and has_ids(batch):
+            self._related.append((trail, replace(batch, table=name)))
+            self._related_room -= size_bytes
 
     def add_listing(self, trail: Trail, files: Sequence[tuple[str, str]]) -> None:
         """Compare paths, each with its content if that is tiny. A task's input may hold its short answer by design."""
