@@ -31,7 +31,8 @@ def are_choices(rows: Indices, is_right: NDArray[np.bool_], choices: Floats, bes
             yield from (cells, np.isnan(cells), keys_of([cells, ranks]))
             yield from (cells == np.repeat(end.reduceat(cells, firsts), tries) for end in (np.fmin, np.fmax))
 
-    return not any(2 * _picked_out(each, is_right) >= len(firsts) for each in marks())
+    answered = len(np.unique(rows[is_right]))
+    return not any(2 * _picked_out(each, is_right) >= answered for each in marks())
 
 
 def _picked_out(marks: NDArray[np.generic], is_right: NDArray[np.bool_]) -> float:

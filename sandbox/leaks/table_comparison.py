@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sandbox.leaks.joins import Pairs, keys_of
+from sandbox.leaks.joins import MAX_PAIRS, Pairs, keys_of
 from sandbox.leaks.matches import ComparedRow, FewRows
 from sandbox.leaks.table_alignment import Aligner, Alignment, leeway_of, rounded, same_name, shared_decimals
 from sandbox.leaks.table_answers import Family
@@ -119,6 +119,35 @@ class Comparer:
                         truth, labels = family.columns[at].values[rows[own]], seen.values[places[own]]
                         yield int(family.owners[rows[own[0]]]), is_guess(truth, labels)
 
+    def without_choices(
+        self,
+        found: list[Found],
+        alignment: Alignment,
+        by_key: Alignment | None,
+        columns: list[Cells],
+        choices: set[tuple[int, int]],
+    ) -> list[Found]:
+        """Drop what is only among choices, and add its table and column to `choices`.
+
+        A join by value pairs each right choice with its row, and no wrong one. So the join `by_key` has to tell.
+        """
+        joined, kept = dict(alignment.key), []
+        for one in found:
+            if one.is_choice or (
+                by_key and one.at in joined and self._offers(by_key, columns, one.owner, one.at, joined[one.at])
+            ):
+                choices.add((one.owner, one.at))
+            elif alignment.is_main or one.at not in joined or (one.owner, one.at) not in choices:
+                kept.append(one)
+        return kept
+
+    def _offers(self, by_key: Alignment, columns: list[Cells], owner: int, at: int, place: int) -> bool:
+        """Say whether a column in view has choices for a table's keys, however few of them are right."""
+        rows, places = by_key.pairs(MAX_PAIRS)
+        rows, places = rows[own := self.family.owners[rows] == owner], places[own]
+        agrees = _agree(self.family.columns[at], rows, columns[place], places)
+        return 0 < agrees.sum() < 0.9 * len(rows) and _are_choices(rows, places, agrees, columns, place)
+
     def _telling(self, alignment: Alignment, pairs: Pairs, at: int, columns: list[Cells], free: list[int]) -> list[int]:
         """Drop the columns in view that are too short and coarse to be beyond chance even if every row agrees."""
         held = self.family.columns[at]
@@ -166,7 +195,7 @@ class Comparer:
             numbers = rows[own] - family.starts[owner]
             bits: float = bonus + _SAME_LENGTH_BITS * (len(seen.values) == family.tables[owner].length)
             if _is_copy(numbers, agrees[own], chances, bits):
-                is_choice = alignment.is_main and held.kind != "fraction" and agrees[own].mean() < 0.9
+                is_choice = bool(alignment.key) and held.kind != "fraction" and agrees[own].mean() < 0.9
                 is_choice = is_choice and _are_choices(numbers, places[own], agrees[own], columns, place)
                 firsts = np.unique(rows[own & agrees], return_index=True)[1]
                 yield Found(owner, at, places[own & agrees][firsts], is_choice)

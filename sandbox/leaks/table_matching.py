@@ -123,8 +123,8 @@ class TableScan:
         self._mention_room = _FREE_MENTIONS
         self._guesses: dict[Trail, dict[int, bool]] = defaultdict(dict)
         """By file and answer: whether all the labels there are guesses."""
-        self._choices: dict[Trail, set[tuple[Comparer, int, int]]] = defaultdict(set)
-        """By file: the family, table and column of each answer that it has among choices."""
+        self._choices: dict[Trail, dict[Comparer, set[tuple[int, int]]]] = defaultdict(lambda: defaultdict(set))
+        """By file and family: each table and column whose values it has among choices."""
 
     def add(self, trail: Trail, batch: Batch) -> None:
         """Compare some rows with every answer."""
@@ -168,9 +168,8 @@ class TableScan:
         A block's tables are read before its text, so this is known in time.
         """
         answers = {answer for answer, is_guess in self._guesses.get(trail, {}).items() if is_guess}
-        for comparer, owner, at in self._choices.get(trail, ()):
-            if comparer.family.prose <= {at}:
-                answers.add(comparer.family.tables[owner].answer)
+        for comparer, choices in self._choices.get(trail, {}).items():
+            answers |= {comparer.family.tables[owner].answer for owner, at in choices if comparer.family.prose <= {at}}
         return list(answers & self._index.single)
 
     def _add(self, trail: Trail, batch: Batch, view: Trail = ()) -> None:
@@ -194,7 +193,7 @@ class TableScan:
     ) -> None:
         family = comparer.family
         best: dict[int, tuple[tuple[bool, int], str, list[Found]]] = {}
-        choices = self._choices[source.trail]
+        by_key: Alignment | None = None
         for alignment in alignments:
             pairs = alignment.pairs(MAX_PAIRS if alignment.is_main else _TRIAL_PAIRS)
             found = comparer.agreeing(alignment, pairs, columns)
@@ -202,10 +201,8 @@ class TableScan:
                 found = comparer.agreeing(alignment, alignment.pairs(MAX_PAIRS), columns) or found
             key = [family.label(at) for at, _ in alignment.key]
             joined = f"by {', '.join(key[:4])}{' and more' * (len(key) > 4)}" if key else "in their order"
-            choices.update((comparer, each.owner, each.at) for each in found if each.is_choice)
-            found = [each for each in found if not each.is_choice]
-            if not alignment.is_main:  # which would pair each right choice with its row, and no wrong one
-                found = [each for each in found if (comparer, each.owner, each.at) not in choices]
+            by_key = by_key or (alignment if alignment.is_main else None)
+            found = comparer.without_choices(found, alignment, by_key, columns, self._choices[source.trail][comparer])
             for owner in {each.owner for each in found}:
                 own = [each for each in found if each.owner == owner]
                 rank = any(each.at in family.values for each in own), max(len(each.places) for each in own)

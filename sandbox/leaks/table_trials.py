@@ -13,7 +13,6 @@ from sandbox.tables.cells import Cells, Floats
 _ROWS, _FEWEST_ROWS_EACH = 1024, 16
 _SAMPLING_ERROR = 0.2
 _MOST_COLUMNS = 8
-_WIDEST_RECODED = 64
 
 
 class Trial:
@@ -54,8 +53,7 @@ class Trial:
 
         named = [each for each, place in enumerate(free) if same_name(held, self._columns[place])]
         if may_be_recoded and held.kind != "fraction" and len(self._columns[0].values) >= FEWEST_RECODED_ROWS:
-            for each in named or _with_classes(seen):
-                is_hopeful[each] |= self._follows(ours, seen[each])
+            is_hopeful |= self._follows(ours, seen)
         best = np.argsort(-(is_hopeful * (1 + right / (filled + 1))).max(axis=1))[:_MOST_COLUMNS].tolist()
         return [(free[each], self._owners[is_hopeful[each]]) for each in {*named, *best} if is_hopeful[each].any()]
 
@@ -65,20 +63,18 @@ class Trial:
             marks = np.logical_or.reduceat(marks, self._row_starts, axis=1)
         return np.add.reduceat(marks, self._owner_starts, axis=1, dtype=np.intp)
 
-    def _follows(self, ours: Floats, theirs: Floats) -> NDArray[np.bool_]:
-        """Say, for each table, whether its equal values nearly always have equal ones in view."""
-        owners = self._owners.searchsorted(self._family.owners[self._rows])
+    def _follows(self, ours: Floats, seen: Floats) -> NDArray[np.bool_]:
+        """Say, for each column and table, whether the values in view change with the table's, and hardly otherwise."""
+        owners = self._family.owners[self._rows]
         order = np.lexsort((ours, owners))
-        is_alike = (np.diff(ours[order]) == 0) & (np.diff(owners) == 0)
-        breaks = np.bincount(owners[1:], is_alike & (np.abs(np.diff(theirs[order])) > 0), len(self._owners))
-        return np.asarray(breaks < _SAMPLING_ERROR * np.bincount(owners[1:], is_alike, len(self._owners)))
+        steps = np.where(np.diff(owners, prepend=-1) == 0, np.diff(ours[order], prepend=np.nan), np.nan)
+        changes = np.abs(np.diff(seen[:, order], prepend=np.nan)) > 0
 
+        def share(among: NDArray[np.bool_]) -> Floats:
+            changed, counts = (np.add.reduceat(x, _starts(owners), -1, np.intp) for x in (changes & among, among))
+            return np.where(counts, changed / np.maximum(counts, 1), 1)
 
-def _with_classes(seen: Floats) -> list[int]:
-    """Return the columns whose values vary and repeat, unless they are so many that this is a table of features."""
-    changes = (np.diff(np.sort(seen[:_WIDEST_RECODED])) > 0).sum(axis=1)
-    found = np.flatnonzero((changes > 0) & (2 * changes < seen.shape[1]))
-    return found.tolist() if len(found) <= _MOST_COLUMNS and len(seen) <= _WIDEST_RECODED else []
+        return (share(steps == 0) < _SAMPLING_ERROR) & (share(steps > 0) >= 0.5)
 
 
 def _starts(values: Indices) -> Indices:

@@ -92,8 +92,26 @@ def test_a_list_of_choices_leaks_only_beside_its_marks(tmp_path):
     right = {key: pick.choice(offered) for key, offered in choices.items()}
     records = [{"id": key, "choices": offered} for key, offered in choices.items()]
     marked = [one | {"marks": [int(text == right[one["id"]]) for text in one["choices"]]} for one in records]
-    files = {"input.json": json.dumps(records), "marked.json": json.dumps(marked)}
-    assert leaking(tmp_path, csv("id answer", right.items()), files, fields=["answer"]) == {"marked.json"}
+    files = {
+        "input.json": json.dumps(records),
+        "marked.json": json.dumps(marked),
+        "both.json": json.dumps({"questions": records, "key": list(right.values())}),
+    }
+    assert leaking(tmp_path, csv("id answer", right.items()), files, fields=["answer"]) == set(files) - {"input.json"}
+
+
+def test_a_ranking_that_has_a_few_right_passages_somewhere_is_no_leak(tmp_path):
+    pick = random.Random(0)
+    right = {query: pick.randrange(10**6, 10**7) for query in range(50000, 50120)}
+    ranked = {query: pick.sample(range(10**6, 10**7), 20) for query in right}
+    for query in list(right)[::12]:
+        ranked[query][pick.randrange(20)] = right[query]
+    rows = [(query, one, rank) for query in ranked for rank, one in enumerate(ranked[query])]
+    files = {
+        "run.csv": csv("q p rank", rows),
+        "judged.csv": csv("q p rank hit", [(*row, int(right[row[0]] == row[1])) for row in rows]),
+    }
+    assert leaking(tmp_path, csv("query passage", right.items()), files) == {"judged.csv"}
 
 
 @pytest.mark.parametrize(("own", "other"), [("{} mg", "{} ml"), ("${}", "$1,{}"), ("{}%", "unknown")])
@@ -112,10 +130,10 @@ def test_a_list_leaks_through_its_first_element(tmp_path):
     assert leaking(tmp_path, answer, {"first.csv": csv("id a", rows[::-1])}, "gold/answer.json") == {"first.csv"}
 
 
-def test_recoded_labels_leak_amid_many_measurements(tmp_path):
+def test_recoded_labels_leak_amid_many_other_columns(tmp_path):
     pick = random.Random(0)
     truth = [(f"n{number:04d}", pick.randrange(3)) for number in range(200)]
-    wide = [(key, *(pick.random() for _ in range(12)), "xyz"[label]) for key, label in truth]
+    wide = [(key, *(int(pick.random() < 0.1) for _ in range(12)), "xyz"[label]) for key, label in truth]
     files = {"wide.csv": csv("id a b c d e f g h i j k l m", wide)}
     assert leaking(tmp_path, csv("id label", truth), files) == {"wide.csv"}
 
