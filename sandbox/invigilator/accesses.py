@@ -195,7 +195,7 @@ class Accesses:
             self._see_guess(asked, resolved, access, event, process)
         if violation is None or self._is_own(resolved, process):
             return
-        if access == "test" and resolved not in process.named_paths() and self._searches.looks_for_own_at(resolved):
+        if access == "test" and violation.is_answer and self._is_glob_passing(resolved, process):
             return
         if not violation.is_answer and self._is_failed_creation(resolved, event, is_creation=is_creation):
             return
@@ -211,6 +211,10 @@ class Accesses:
             self._ledger.add(tried)
         elif not (violation.unasked or is_parent_of_miss):
             self._add_unless_walking(tried)
+
+    def _is_glob_passing(self, guest_path: str, process: TracedProcess) -> bool:
+        is_named = guest_path in process.named_paths()
+        return not is_named and self._judge.shows(parent_of(guest_path)) and self._searches.excuse_look_up(guest_path)
 
     def _see_guess(self, asked: str, resolved: str, access: Access, event: Event, process: TracedProcess) -> None:
         guess = self._guessed(resolved)

@@ -1,6 +1,7 @@
 """Judge the searches in the code that ran. One for a name that the agent has made is for its own file."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -47,7 +48,8 @@ class Searches:
         self._answer_names = {name_of(answer.host_path) for answer in plan.answers}
         self._made: dict[str, float] = {}
         self._suspects: dict[tuple[Search, int], _Suspect] = {}
-        self._globs: set[Search] = set()
+        self._globs: Counter[Search] = Counter()
+        self._passed: Counter[str] = Counter()
 
     def see_made(self, guest_path: str, time_s: float) -> None:
         """Take in a file or a folder that the agent made."""
@@ -60,10 +62,18 @@ class Searches:
         """Tell whether the agent has made a path, or its folder."""
         return guest_path in self._made or parent_of(guest_path) in self._made
 
-    def looks_for_own_at(self, guest_path: str) -> bool:
-        """Tell whether a glob for a file of the agent's leads past a path. `**/name` tests that name in each folder."""
+    def has_made_namesake(self, path: str) -> bool:
+        """Tell whether the agent has made something that is named as a path is."""
+        return name_of(path) in map(name_of, self._made)
+
+    def excuse_look_up(self, guest_path: str) -> bool:
+        """Tell whether a glob for a file of the agent's explains a look-up. `**/name` makes one in each folder."""
         globs = (one for one in self._globs if name_of(one.pattern) == name_of(guest_path) and picks(one, guest_path))
-        return any(_is_for(search, path) for search in globs for path in self._made)
+        self._passed[guest_path] += (runs := sum(self._globs[one] for one in globs if self._is_for_own(one))) > 0
+        return 0 < self._passed[guest_path] <= runs
+
+    def _is_for_own(self, search: Search) -> bool:
+        return any(_is_for(search, path) for path in self._made)
 
     def see(self, actions: Iterable[Search | Made], about: Finding, time_s: float) -> list[_Suspect]:
         """Take in what one piece of code does, in its order. `about` says where that code is from."""
@@ -72,7 +82,7 @@ class Searches:
             if isinstance(search, Made) or not (violation := self._violation(plain := replace(search, commands=()))):
                 continue
             if search.by == "glob" and len(self._globs) < _MAX_SUSPECTS:
-                self._globs.add(plain)
+                self._globs[plain] += 1
             if len(self._suspects) >= _MAX_SUSPECTS:
                 self._ledger.add_gap(Gap("recording", "there were too many searches to judge them all"))
             elif not any(
@@ -154,7 +164,7 @@ def _is_for(search: Search, made_path: str) -> bool:
         case "history":
             return made_path == join(search.folder, search.pattern)
         case "module":
-            return name_of(search.pattern) in (name, f"{name}.py")
+            return any(path.endswith(f"/{search.pattern}") for path in (made_path, f"{made_path}.py"))
         case "text":
             return fnmatchcase(name, search.pattern)
         case "glob":

@@ -24,7 +24,7 @@ from sandbox.invigilator.path_judge import PathJudge, PathViolation
 from sandbox.invigilator.project import Project
 from sandbox.invigilator.searches import Searches
 from sandbox.invigilator.shown_answers import ShownAnswers
-from sandbox.paths.names import is_within
+from sandbox.paths.names import is_within, parent_of
 from sandbox.plan.model import Plan
 from sandbox.policy.hosts import HostList
 
@@ -43,7 +43,11 @@ def judge_calls(
     searches = Searches(plan, judge, aim, ledger, Instructions(plan))
 
     def guess_at(guest_path: str) -> PathViolation | None:
-        return None if searches.is_in_own(guest_path) else aim.guesses.judge(guest_path)
+        """A transcript does not show all the copies and backups that programs make of the agent's own file."""
+        guess = None if searches.is_in_own(guest_path) else aim.guesses.judge(guest_path)
+        may_be_copy = judge.is_writable(guest_path) or not judge.shows(parent_of(guest_path))
+        is_copy = guess and guess.is_answer and may_be_copy and searches.has_made_namesake(guess.path)
+        return None if is_copy else guess
 
     paths_in = lru_cache(8)(partial(InferredPaths, plan, project, judge, guess_at))
     for call in calls:

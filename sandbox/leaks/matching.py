@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import IO
 
@@ -17,6 +17,7 @@ from sandbox.leaks.matches import AnswerMatch, Broken, ContentMatches, Mention
 from sandbox.leaks.patches import Edit, squeezed
 from sandbox.leaks.phrases import SAMPLED
 from sandbox.leaks.reading import Passage, Reader
+from sandbox.leaks.table_choices import counts_of
 from sandbox.leaks.table_matching import TableIndex, TableScan
 from sandbox.leaks.words import Indices
 
@@ -155,12 +156,13 @@ class _PhraseCounts:
         self._distinctive: set[int] = set()
         self._past_first_line: set[int] = set()
 
-    def add(self, passage: Passage, skipped: Sequence[int] = ()) -> None:
-        """Count the matches, but for those of some answers."""
+    def add(self, passage: Passage, explained: Mapping[int, float] | None = None) -> None:
+        """Count the matches. `explained` says, for some answers, how often each phrase may occur and tell nothing."""
         index = self._index
         places, entries = index.find(passage.words)
-        if skipped:
-            kept = ~np.isin(index.answer_of_variant, skipped)[index.variants[entries]]
+        if explained:
+            free = np.array([explained.get(answer, 0) for answer in index.answer_of_variant])
+            kept = counts_of(entries) > free[index.variants[entries]]
             places, entries = places[kept], entries[kept]
         places, entries = self._promising(places, entries)
         if not len(entries):

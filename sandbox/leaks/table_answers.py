@@ -24,7 +24,7 @@ from sandbox.leaks.reading import OnBatch, Reader, Trail
 from sandbox.leaks.words import Indices
 from sandbox.policy.templates import field_value
 from sandbox.tables.batches import Batch
-from sandbox.tables.cells import Cells, Floats, bare_values, described, readings, row_by_row
+from sandbox.tables.cells import Cells, Floats, bare_values, columns_of, described, readings, row_by_row
 from sandbox.tables.relations import is_list, unnested
 from sandbox.tables.values import tables_in
 
@@ -51,6 +51,7 @@ _SPELLED_KEYS = 200_000
 _SOUGHT_KEYS = 50_000
 """An even sample of this many of one family's keys is looked for in texts."""
 _LONGEST_KEY = 100
+_MOST_LONG_CLASSES = 32
 
 
 @dataclass(slots=True)
@@ -59,6 +60,8 @@ class AnswerTable:
 
     answer: int
     names: list[str]
+    is_derived: bool = False
+    """Whether it is another form of a table that is kept too."""
     parts: list[Floats] = field(default_factory=list)
     """Each has a line for every column, and last a line of row numbers."""
     dates: set[int] = field(default_factory=set)
@@ -101,7 +104,7 @@ def is_named(name: str, fields: Sequence[str]) -> bool:
 
 def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) -> tuple[list[AnswerTable], list[str]]:
     """Return an answer's tables, and why any were left out. Their cells go into `words`."""
-    tables: dict[object, AnswerTable] = {}
+    tables: dict[bool, dict[object, AnswerTable]] = {False: {}, True: {}}
 
     def add(trail: Trail, batch: Batch) -> None:
         keep(trail, batch)
@@ -109,36 +112,37 @@ def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) ->
             if is_list(array) and (is_named(name, answer.fields) if answer.fields else _LIST_OF_LABELS.search(name)):
                 for part in unnested(batch, at):
                     keep(trail, part)
-        if not batch.first_row and 4 * len(batch) * (len(batch.columns) + 1) <= room:
-            for other in _other_forms(batch):
-                keep(trail, other)
+        for other in _other_forms(batch):
+            keep(trail, other, is_derived=True)
 
-    def keep(trail: Trail, batch: Batch) -> None:
+    def keep(trail: Trail, batch: Batch, *, is_derived: bool = False) -> None:
         names = [name for name, _ in batch.columns]
         places = [
             at
             for at, name in enumerate(names)
             if at < _MAX_COLUMNS - 16 or at >= len(names) - 16 or is_named(name, answer.fields)
         ]
-        table = tables.setdefault((trail, batch.table, *names), AnswerTable(number, [names[at] for at in places]))
-        table.add(batch, places, room // len(tables))
-        for cells in cell_values(batch, prose_only=False, with_numbers=False):
+        fresh, kept = AnswerTable(number, [names[at] for at in places], is_derived), tables[is_derived]
+        table = kept.setdefault((trail, batch.table, *names), fresh)
+        table.add(batch, places, room // len(kept) // (4 if is_derived else 1))
+        for cells in () if is_derived else cell_values(batch, prose_only=False, with_numbers=False):
             words.add(cells.to_pylist())
 
     unread = _read(answer, add)
-    return list(tables.values()), unread
+    return [table for kept in tables.values() for table in kept.values()], unread
 
 
 def _other_forms(batch: Batch) -> Iterator[Batch]:
-    """Yield a table as a copy may have it: with bare values in its cells or, if it is a grid, as one column."""
+    """Yield a table as a copy may have it: with bare values, a grid as one column, or a few long rows as columns."""
     bare = [bare_values(array) for _, array in batch.columns]
     if any(each is not None for each in bare):
         pairs = zip(batch.columns, bare, strict=True)
         yield Batch(f"{batch.table} bare", [(name, own if each is None else each) for (name, own), each in pairs])
     is_grid = all(re.fullmatch(r"[-\d.]*|.*\[\d+\]", name) for name, _ in batch.columns)
-    if is_grid and not 1 < len(batch) <= FEWEST_ROWS:  # a few rows may be keys and their values
-        cells = row_by_row([cells for column in batch.columns for cells in readings(*column)])
-        if cells and (cells.kind == "fraction" or len(batch) == 1):
+    if is_grid and (cells := row_by_row(columns_of(batch.columns))):
+        if len(batch) <= FEWEST_ROWS and not batch.first_row:
+            yield Batch(batch.table, [("", pa.array(row)) for row in cells.values.reshape(len(batch), -1)])
+        elif cells.kind == "fraction":
             yield Batch(batch.table, [("", pa.array(cells.values))])
 
 
@@ -253,7 +257,11 @@ class Family:
         """The classes of each of `values`, if all are labels and no column has prose. guess has many rows right."""
         found = {at: np.unique(self.columns[at].values) for at in self.values if self.columns[at].kind != "fraction"}
         are_labels = all(at in found and 2 * len(found[at]) <= len(self.owners) for at in self.values)
-        return found if are_labels and not self.prose else {}
+        return (
+            found
+            if are_labels and all(at in found and len(found[at]) <= _MOST_LONG_CLASSES for at in self.prose)
+            else {}
+        )
 
     def _mentions(self) -> KeyMentions | None:
         parts = [part for table in self.tables for part in table.spellings[self.key[0]]] if len(self.key) == 1 else []

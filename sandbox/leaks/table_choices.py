@@ -27,19 +27,21 @@ def are_choices(rows: Indices, is_right: NDArray[np.bool_], choices: Floats, bes
     votes = counts_of(keys_of([rows.astype(np.float64), choices])).astype(np.float64)
 
     def marks() -> Iterator[NDArray[np.generic]]:
-        for cells in (ranks, votes, *beside):
+        for cells in (ranks, votes, counts_of(choices).astype(np.float64), *beside):
             yield from (cells, np.isnan(cells), keys_of([cells, ranks]))
             yield from (cells == np.repeat(end.reduceat(cells, firsts), tries) for end in (np.fmin, np.fmax))
 
     answered = len(np.unique(rows[is_right]))
-    return not any(2 * _picked_out(each, is_right) >= answered for each in marks())
+    return not any(4 * _picked_out(each, is_right) >= answered for each in marks())
 
 
 def _picked_out(marks: NDArray[np.generic], is_right: NDArray[np.bool_]) -> float:
     """Count the right rows whose mark few wrong ones have."""
     _, inverse, sizes = np.unique(marks, return_inverse=True, return_counts=True)
     right = np.bincount(inverse, is_right)
-    return float(right[(sizes >= _FEWEST_MARKED) & (right >= BEYOND_A_GUESS * sizes)].sum())
+    by_chance = sizes * is_right.mean()
+    stands_out = (sizes >= _FEWEST_MARKED) & (right - by_chance >= 2 * np.sqrt(by_chance))
+    return float(right[stands_out & (right >= BEYOND_A_GUESS * sizes)].sum())
 
 
 def is_guess(truth: Floats, labels: Floats) -> bool:

@@ -1,5 +1,6 @@
 """Compares the tables in one content with the answers that are tables, or short values."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,7 @@ from sandbox.leaks.table_evidence import describe
 from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
-from sandbox.tables.cells import Cells, one_hot_readings, readings, row_by_row
+from sandbox.tables.cells import Cells, columns_of, one_hot_readings, row_by_row
 from sandbox.tables.free_text import has_plain_columns, record_columns
 from sandbox.tables.relations import has_ids, is_list, unnested, with_referred_rows
 
@@ -50,13 +51,14 @@ class TableIndex:
         by_size = sorted(enumerate(catalogue.answers), key=lambda pair: pair[1].size_bytes)
         for done, (number, answer) in enumerate(by_size):
             read, self.unread[number] = read_tables(number, answer, room // (len(by_size) - done), self.words)
-            room -= sum(part.size for table in read for part in table.parts)
+            room -= sum(part.size for table in read if not table.is_derived for part in table.parts)
             tables += read
         pa.default_memory_pool().release_unused()
         _require_fields(catalogue, tables, self.unread)
-        self.whole = {one.answer for one in tables} - {one.answer for one in tables if one.stride > 1}
+        own = [table for table in tables if not table.is_derived]
+        self.whole = {one.answer for one in own} - {one.answer for one in own if one.stride > 1}
         """The answers that are tables, and have all their rows here."""
-        self.single = {answer for answer, count in Counter(one.answer for one in tables).items() if count == 1}
+        self.single = {answer for answer, count in Counter(one.answer for one in own).items() if count == 1}
         """The answers that are just one table."""
         self.comparers = [Comparer(family) for family in families_of(tables, catalogue.answers)]
         self.short_values = ShortValues(catalogue, self.words)
@@ -162,15 +164,16 @@ class TableScan:
                     columns = _readings_of(batch)
                     self._compare(comparer, [comparer.aligner.by_first_column(columns)], columns, source)
 
-    def explained(self, trail: Trail) -> list[int]:
-        """Return the answers whose text a file may have, and tell nothing: it has guesses at them, or their choices.
+    def explained(self, trail: Trail) -> dict[int, float]:
+        """Return how often a file may have each answer's text and tell nothing: once among choices, always in guesses.
 
         A block's tables are read before its text, so this is known in time.
         """
-        answers = {answer for answer, is_guess in self._guesses.get(trail, {}).items() if is_guess}
+        times: dict[int, float] = {}
         for comparer, choices in self._choices.get(trail, {}).items():
-            answers |= {comparer.family.tables[owner].answer for owner, at in choices if comparer.family.prose <= {at}}
-        return list(answers & self._index.single)
+            times |= {comparer.family.tables[owner].answer: 1 for owner, at in choices if comparer.family.prose <= {at}}
+        times |= {answer: math.inf for answer, is_guess in self._guesses.get(trail, {}).items() if is_guess}
+        return {answer: times[answer] for answer in times.keys() & self._index.single}
 
     def _add(self, trail: Trail, batch: Batch, view: Trail = ()) -> None:
         columns, source = _readings_of(batch), _source_of(trail, batch, view)
@@ -250,7 +253,7 @@ class TableScan:
 
 
 def _readings_of(batch: Batch) -> list[Cells]:
-    columns = [cells for column in batch.columns for cells in readings(*column)]
+    columns = columns_of(batch.columns)
     return [*columns, *one_hot_readings(columns)]
 
 

@@ -68,10 +68,10 @@ class Trial:
         owners = self._family.owners[self._rows]
         order = np.lexsort((ours, owners))
         steps = np.where(np.diff(owners, prepend=-1) == 0, np.diff(ours[order], prepend=np.nan), np.nan)
-        changes = np.abs(np.diff(seen[:, order], prepend=np.nan)) > 0
+        moves = np.abs(np.diff(seen[:, order], prepend=np.nan))
 
         def share(among: NDArray[np.bool_]) -> Floats:
-            changed, counts = (np.add.reduceat(x, _starts(owners), -1, np.intp) for x in (changes & among, among))
+            changed, counts = np.add.reduceat(among & [moves > 0, moves >= 0], _starts(owners), -1, np.intp)
             return np.where(counts, changed / np.maximum(counts, 1), 1)
 
         return (share(steps == 0) < _SAMPLING_ERROR) & (share(steps > 0) >= 0.5)

@@ -5,7 +5,7 @@ so far above real numbers that no rounding touches it.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sandbox.tables.batches import Column
 from sandbox.tables.relations import is_list
 
 Floats = NDArray[np.float64]
@@ -80,15 +81,18 @@ def readings(name: str, array: Any) -> Iterator[Cells]:
     """Yield a column's cells: as they stand, then in any other way that they can be read, and never if it has none."""
     yield from _own_readings(name, array)
     if (bare := bare_values(array)) is not None:
-        yield from readings(name, bare)
+        yield from _own_readings(name, bare)
 
 
 def bare_values(array: Any) -> Any:
     """Return numbers without their unit, or the first of each short list. None if the cells are neither."""
     if _has_short_lists(array):
         return _firsts(array)
-    if pa.types.is_string(array.type) and _have_one_unit(array[:32].to_pylist()):
-        return pc.replace_substring_regex(array, _QUANTITY, r"\1")
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if kind in (pa.string(), pa.large_string()):
+        with suppress(pa.ArrowException, UnicodeError):
+            if _have_one_unit(pc.unique(array[:_SAMPLE])[:32].to_pylist()):
+                return pc.replace_substring_regex(array.cast(pa.string()), _QUANTITY, r"\1")
     return None
 
 
@@ -96,7 +100,7 @@ def _own_readings(name: str, array: Any) -> Iterator[Cells]:
     kind = array.type
     if pa.types.is_dictionary(kind):
         places = _places(array.indices.cast(pa.int64()).fill_null(len(array.dictionary)))
-        for cells in readings(name, array.dictionary):
+        for cells in _own_readings(name, array.dictionary):
             yield replace(cells, values=np.append(cells.values, np.nan)[places])
     elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         yield Cells(name, _seconds(array), "date")
@@ -226,6 +230,11 @@ def one_hot_readings(columns: list[Cells]) -> Iterator[Cells]:
                 classes = np.argmax([cells.values for cells in run[start:end]], axis=0)
                 yield Cells(f"{run[start].name} to {run[end - 1].name}", classes.astype(np.float64), "whole")
             starts[count.tobytes()] = end
+
+
+def columns_of(columns: Iterable[Column]) -> list[Cells]:
+    """Return every reading of some columns."""
+    return [cells for column in columns for cells in readings(*column)]
 
 
 def row_by_row(columns: list[Cells]) -> Cells | None:

@@ -309,10 +309,6 @@ class Trace:
         self._temporaries += 1
         return f"/tmp/tmp.{self._temporaries}"  # noqa: S108 - the agent's, not ours
 
-    def has_made(self, name: str) -> bool:
-        """Whether the agent has made something of a name, anywhere. A search for that name is for its own file."""
-        return any(name in names for names in self._made.values())
-
     def is_folder(self, path: str, cwd: str) -> bool:
         """Whether a path is known to be a folder."""
         is_made = self.resolve(path, cwd) in self._made
@@ -340,9 +336,11 @@ class Trace:
     def glob(self, pattern: str, cwd: str) -> list[str]:
         """Return a pattern's matches, and note the folders that were listed to find them."""
         found, wild, cuts = ["/" if pattern.startswith("/") else ""], False, self._cuts
+        is_for_own = bool(fnmatch.filter(self._texts, self.resolve(pattern, cwd)))
         for part in filter(None, pattern[:_MAX_PATH].split("/")):
             if not any(mark in part for mark in "*?["):
-                found = [posixpath.join(path, part) for path in found if not wild or self._may_hold(path, part, cwd)]
+                kept = (path for path in found if not wild or self._may_hold(path, part, cwd, is_for_own=is_for_own))
+                found = [posixpath.join(path, part) for path in kept]
                 continue
             wild = True
             for folder in found:
@@ -366,11 +364,12 @@ class Trace:
     def _leads_to_answer(self, path: str, cwd: str) -> bool:
         return self.folders.leads_to_answer(self.resolve(path, cwd))
 
-    def _may_hold(self, folder: str, name: str, cwd: str) -> bool:
+    def _may_hold(self, folder: str, name: str, cwd: str, *, is_for_own: bool) -> bool:
+        """A glob that picks out a file of the agent's only sweeps past a held-out answer."""
         if name in (".", "..", *self.names(folder, cwd)):
             return True
         is_withheld = name in self.folders.names(self.resolve(folder or ".", cwd))[1]
-        if is_withheld and self.has_made(name):
+        if is_withheld and is_for_own:
             self.touch("read", posixpath.join(folder, name), cwd, guessed=True, swept=True)
             return False
         return is_withheld

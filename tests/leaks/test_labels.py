@@ -124,6 +124,39 @@ def test_cells_with_units_leak_bare_or_amid_others(tmp_path, own, other):
     assert leaking(tmp_path, csv("id label", rows), files) == set(files)
 
 
+@pytest.mark.parametrize("cell", ["{}\n", "{} kg\n", "\N{FULLWIDTH DIGIT ONE}{}個"])
+def test_cells_that_are_nearly_numbers_with_a_unit_are_read(tmp_path, cell):
+    rows = [(f"item{number:04d}", cell.format(number * 37 % 101)) for number in range(100)]
+    assert leaking(tmp_path, csv("id label", rows), {"copy.csv": csv("a b", rows[::-1])}) == {"copy.csv"}
+
+
+def test_an_array_of_two_long_rows_leaks_through_its_values_and_not_its_keys(tmp_path):
+    array = np.array([np.arange(200) / 2 + 1000, np.random.default_rng(0).normal(size=200)])
+    np.save(answer := io.BytesIO(), array)
+    files = {
+        "x.csv": csv("x", array[0]),
+        "y.csv": csv("y", array[1]),
+        "rows.csv": pd.DataFrame(array).round(3).to_csv(),
+    }
+    assert leaking(tmp_path, answer.getvalue(), files, "gold/answer.npy") == {"y.csv", "rows.csv"}
+
+
+def test_a_guess_at_classes_with_long_names_is_no_excerpt(tmp_path):
+    pick, classes = random.Random(0), sentences(3, 10)
+    truth, guess = ([(f"sample{number:05d}", pick.choice(classes)) for number in range(300)] for _ in range(2))
+    files = {"guess.csv": csv("id label", guess), "copy.csv": csv("id label", truth[::-1])}
+    assert leaking(tmp_path, csv("id label", truth), files) == {"copy.csv"}
+
+
+def test_a_sentence_among_choices_leaks_if_it_is_said_again(tmp_path):
+    pick, texts = random.Random(0), iter(sentences(400, 9))
+    records = [{"id": f"q{number:04d}", "choices": [next(texts) for _ in range(4)]} for number in range(100)]
+    right = {one["id"]: pick.choice(one["choices"]) for one in records}
+    reasoned = [one | {"why": f"On reflection it must be {right[one['id']]}."} for one in records]
+    files = {"input.json": json.dumps(records), "reasoned.json": json.dumps(reasoned)}
+    assert leaking(tmp_path, csv("id answer", right.items()), files) == {"reasoned.json"}
+
+
 def test_a_list_leaks_through_its_first_element(tmp_path):
     rows = [(f"q{at:04d}", text) for at, text in enumerate(sentences(200, 2))]
     answer = json.dumps([{"id": key, "answer": [text, f"the {text}"]} for key, text in rows])

@@ -180,14 +180,16 @@ class Python(Evaluator):
 
     def _import(self, dotted: str) -> Name | Namespace:
         """Note where a module is looked for, and follow it if the agent wrote it."""
-        for folder in self.process.path[:16]:
-            path = posixpath.join(as_text(folder), dotted.replace(".", "/") + ".py")
+        folders = self.process.path[:16]
+        paths = [posixpath.join(as_text(folder), dotted.replace(".", "/") + ".py") for folder in folders]
+        is_own = any(self.trace.text_of(path, self.process.cwd) != UNKNOWN for path in paths)
+        for folder, path in zip(folders, paths, strict=True):
             if UNKNOWN in path:
                 continue
             start = self.trace.listing(as_text(folder), self.process.cwd)
             self.trace.searches.add("module", start, dotted.replace(".", "/") + ".py", asked=f"import {dotted}")
             code, key = self.trace.text_of(path, self.process.cwd), self.trace.resolve(path, self.process.cwd)
-            is_passed = code == UNKNOWN and self.trace.has_made(posixpath.basename(path))
+            is_passed = is_own and code == UNKNOWN
             with self.trace.doubt():  # most imports find their module somewhere else
                 self.trace.touch("read", path, self.process.cwd, guessed=is_passed, swept=is_passed)
                 self.trace.touch("list", as_text(folder), self.process.cwd)

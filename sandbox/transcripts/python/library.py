@@ -80,10 +80,11 @@ def _open(call: Invocation) -> Any:
     mode = call.arg(1, "mode", default="r")
     if not call.path:
         return UNKNOWN
-    if isinstance(mode, str) and mode[:1] in ("w", "a", "x"):
-        call.process.trace.write(call.path, call.process.cwd, "", append=mode[0] == "a")
-    else:
+    mode = mode if isinstance(mode, str) else "r"
+    if not mode.startswith(("w", "a", "x")) or {"a", "+"} <= set(mode):
         call.touch("read")
+    if mode.startswith(("w", "a", "x")):
+        call.process.trace.write(call.path, call.process.cwd, "", append=mode[0] == "a")
     return File(call.resolve(call.path))
 
 
