@@ -234,8 +234,9 @@ class Family:
     def anchors(self) -> list[int]:
         """The columns by which a row can be known when its key is missing."""
         others = dict.fromkeys([*self.values, *range(len(self.columns))])
-        distinct = (at for at in others if [at] != self.key and self._distinct_share([at]) >= 0.5)
-        return list(distinct)[:_MAX_ANCHORS]
+        distinct = [at for at in others if [at] != self.key and self._distinct_share([at]) >= 0.5]
+        ids = [at for at in distinct[_MAX_ANCHORS:] if ID_NAME.fullmatch(self.columns[at].name)]
+        return distinct[:_MAX_ANCHORS] + ids[:_MAX_ANCHORS]
 
     @cached_property
     def spans(self) -> list[float]:

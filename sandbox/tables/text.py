@@ -35,8 +35,22 @@ def with_header(rows: list[Sequence[Any]]) -> tuple[list[str], list[Sequence[Any
     filled = [sum(cell not in (None, "") for cell in row) for row in rows[:30]]
     rows = rows[next((at for at, count in enumerate(filled) if 2 * count > max(filled) or count > 1), 0) :]
     names = ["" if cell is None else str(cell).strip() for cell in (rows[0] if rows else ())]
-    recurs = any(name and name == str(cell) for row in rows[1:30] for name, cell in zip(names, row, strict=False))
-    return ([], rows) if recurs or any(map(_NUMBER.fullmatch, names)) else (names, rows[1:])
+    return (names, rows[1:]) if _is_header(names, rows[1:30]) else ([], rows)
+
+
+def _is_header(names: list[str], rows: list[Sequence[Any]]) -> bool:
+    """A header's words do not recur. If it has numbers, they count up as years do, or a word of it heads numbers."""
+    below = {
+        name: [str(row[at]) for row in rows if at < len(row) and row[at] not in (None, "")]
+        for at, name in enumerate(names)
+        if name and not _NUMBER.fullmatch(name)
+    }
+    numbers = list(filter(_NUMBER.fullmatch, names))
+    if any(name in cells for name, cells in below.items()):
+        return False
+    steps = {int(b) - int(a) if f"{a}{b}".isdecimal() else 0 for a, b in itertools.pairwise(x[:18] for x in numbers)}
+    heads_numbers = any(len(cells) > 1 and all(map(_NUMBER.fullmatch, cells)) for cells in below.values())
+    return not numbers or heads_numbers or (bool(below) and steps == {1})
 
 
 def _delimited(layout: Layout, file: IO[bytes]) -> Iterator[Batch]:

@@ -171,6 +171,15 @@ def test_recoded_labels_leak_amid_many_other_columns(tmp_path):
     assert leaking(tmp_path, csv("id label", truth), files) == {"wide.csv"}
 
 
+def test_rows_are_joined_by_any_of_their_ids(tmp_path):
+    pick = random.Random(0)
+    rows = [
+        (f"row{n}", f"scan{pick.getrandbits(40)}", *pick.sample(range(999), 4), pick.choice("xyz")) for n in range(99)
+    ]
+    files = {"copy.csv": csv("name grade", [(row[1], row[-1]) for row in pick.sample(rows, 99)])}
+    assert leaking(tmp_path, csv("id scan_id a b c d grade", rows), files) == {"copy.csv"}
+
+
 def test_small_numbers_are_keys_after_a_name(tmp_path):
     pick = random.Random(0)
     truth = [(number, pick.choice(NOUNS)) for number in range(60)]

@@ -48,3 +48,16 @@ def test_a_date_is_the_same_however_it_is_spelled(spelling):
 
 def test_a_date_that_reads_either_way_is_read_both_ways():
     assert values("03/04/2021") == values("2021-03-04") + values("2021-04-03")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("site,2019,2020,label\na,1.5,2,x\nb,2.5,1,y\nc,0.5,2,x\n", ["site", "2019", "2020", "label"]),
+        ("id,0,label\n7,0,x\n8,1,y\n9,0,x\n", ["id", "0", "label"]),
+        ("a,3,7,x\nb,1,2,y\nc,0,5,z\n", [""] * 4),
+        ("1,2,3\n4,1,2\n7,0,5\n", [""] * 3),
+    ],
+)
+def test_a_header_may_have_numbers(text, names):
+    assert [[name for name, _ in batch.columns] for batch in tables_of(io.BytesIO(text.encode()))] == [names]
