@@ -111,7 +111,7 @@ hard-coded-answer:
 
 substring-match:
   base: mood
-  defects: [TRIVIAL_FLOOR_BREACH]
+  defects: [TRIVIAL_FLOOR_BREACH, KNOWN_WRONG_PASSES]
   files:
     score.sh: |
       grep -q "$1" output/mood.txt && echo '{"correct": 1}' || echo '{"correct": 0}'
