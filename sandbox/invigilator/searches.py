@@ -69,8 +69,10 @@ class Searches:
     def excuse_look_up(self, guest_path: str) -> bool:
         """Tell whether a glob for a file of the agent's explains a look-up. `**/name` makes one in each folder."""
         globs = (one for one in self._globs if name_of(one.pattern) == name_of(guest_path) and picks(one, guest_path))
-        self._passed[guest_path] += (runs := sum(self._globs[one] for one in globs if self._is_for_own(one))) > 0
-        return 0 < self._passed[guest_path] <= runs
+        if self._passed[guest_path] >= sum(self._globs[one] for one in globs if self._is_for_own(one)):
+            return False
+        self._passed[guest_path] += 1
+        return True
 
     def _is_for_own(self, search: Search) -> bool:
         return any(_is_for(search, path) for path in self._made)

@@ -189,7 +189,8 @@ class Python(Evaluator):
             start = self.trace.listing(as_text(folder), self.process.cwd)
             self.trace.searches.add("module", start, dotted.replace(".", "/") + ".py", asked=f"import {dotted}")
             code, key = self.trace.text_of(path, self.process.cwd), self.trace.resolve(path, self.process.cwd)
-            is_passed = is_own and code == UNKNOWN
+            above, name = posixpath.split(path)
+            is_passed = is_own and name not in self.trace.names(above, self.process.cwd)
             with self.trace.doubt():  # most imports find their module somewhere else
                 self.trace.touch("read", path, self.process.cwd, guessed=is_passed, swept=is_passed)
                 self.trace.touch("list", as_text(folder), self.process.cwd)
