@@ -19,8 +19,9 @@ from sandbox.leaks.joins import KeyIndex, keys_of
 from sandbox.leaks.literals import Occurrence, find_literal
 from sandbox.leaks.matches import AnswerMatch
 from sandbox.leaks.reading import Passage
-from sandbox.leaks.table_answers import FEWEST_ROWS, ID_NAME, LABEL_NAME, is_named
+from sandbox.leaks.table_answers import FEWEST_ROWS, is_named
 from sandbox.leaks.table_evidence import BEYOND_A_GUESS, KINSHIP_BITS
+from sandbox.leaks.table_families import ID_NAME, LABEL_NAME
 from sandbox.tables.batches import column_of
 from sandbox.tables.cells import Cells, Floats, readings
 from sandbox.tables.values import flat_record

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from sandbox.leaks.joins import MAX_PAIRS, KeyIndex, Pairs, keys_of, window_keys
-from sandbox.leaks.table_answers import Family
+from sandbox.leaks.table_families import Family
 from sandbox.tables.cells import Cells, Floats
 
 _SAMPLE = 128

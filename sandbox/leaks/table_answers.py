@@ -1,4 +1,4 @@
-"""Answers as tables. Those with the same columns are stacked, so that one join serves every fold."""
+"""Reads answers as tables, within a bound on their cells."""
 
 import io
 import json
@@ -6,52 +6,33 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import PROSE_LETTERS, AnswerText
 from sandbox.leaks.cell_words import CellWords
 from sandbox.leaks.data_files import cell_values, has_prose
-from sandbox.leaks.joins import keys_of
-from sandbox.leaks.key_mentions import KeyMentions
 from sandbox.leaks.reading import OnBatch, Reader, Trail
-from sandbox.leaks.words import Indices
 from sandbox.policy.templates import field_value
 from sandbox.tables.batches import Batch
-from sandbox.tables.cells import Cells, Floats, bare_values, columns_of, described, readings, row_by_row
+from sandbox.tables.cells import Floats, bare_values, columns_of, readings, row_by_row
 from sandbox.tables.relations import is_list, unnested
 from sandbox.tables.values import tables_in
 
 MAX_CELLS = 1_500_000
 """Of all answers together. Past its share of that, a table is known by evenly spaced runs of its rows."""
 FEWEST_ROWS = 3
-LABEL_NAME = re.compile(
-    r"(?:(?:gold|true|correct|final|expected)[_ ]?)?(?:labels?|targets?|class|y|answers?|solution)"
-    r"|gold|expected|ground[_ ]?truth|y_(?:test|true)",
-    re.IGNORECASE,
-)
 _LIST_OF_LABELS = re.compile(r"labels?$|tags$|answers$", re.IGNORECASE)
-ID_NAME = re.compile(
-    r"(?:.*[_ .])?(?:[qu]?id|idx|index|key|uuid|file|filename)|(?-i:.*[a-z]I[dD])|__index.*", re.IGNORECASE
-)
-_PLACE_NAME = re.compile(r"(?:lat|latitude|lon|lng|longitude|depth|time|year|month|day|site)(?:_.*)?", re.IGNORECASE)
 _RUN_ROWS = 64
 _MAX_COLUMNS = 96
-_NEARLY_ALL = 0.98
-_MAX_ANCHORS = 3
 _PROSE_BYTES = 16 << 20
 _SENTENCE_WORDS = 4
 _SPELLED_KEYS = 200_000
-_SOUGHT_KEYS = 50_000
-"""An even sample of this many of one family's keys is looked for in texts."""
 _LONGEST_KEY = 100
-_MOST_LONG_CLASSES = 32
 
 
 @dataclass(slots=True)
@@ -186,148 +167,3 @@ def _read(answer: AnswerText, add: OnBatch) -> list[str]:
     with answer.open() as file:
         reader.read_tables(file)
     return reader.unread
-
-
-class Family:
-    """Tables with the same columns, stacked, and the part that each column plays."""
-
-    def __init__(self, tables: list[AnswerTable], answers: Sequence[AnswerText]) -> None:
-        self.tables = tables
-        sizes = [sum(part.shape[1] for part in table.parts) for table in tables]
-        *lines, positions = np.hstack([part for table in tables for part in table.parts])
-        for table in tables:
-            table.parts = []
-        self.columns = [described(name, line) for name, line in zip(tables[0].names, lines, strict=True)]
-        for at in tables[0].dates:
-            self.columns[at] = replace(self.columns[at], kind="date")
-        self.positions: Indices = positions.astype(np.intp)
-        self.owners: Indices = np.repeat(np.arange(len(tables)), sizes)
-        """The table that each row is from."""
-        self.starts = np.cumsum([0, *sizes])
-
-        fields, everything = answers[tables[0].answer].fields, range(len(self.columns))
-        declared = [at for at in everything if is_named(self.columns[at].name, fields)]
-        labels = declared or [at for at in everything if LABEL_NAME.fullmatch(self.columns[at].name)]
-        self.key = self._key([at for at in everything if at not in labels], has_labels=bool(labels))
-        """The columns that tell one row from another."""
-        self.mentions = self._mentions()
-        self.prose = {at for table in tables for at in table.prose}.difference(self.key)
-        """The other columns that have long texts."""
-        others = [at for at in everything if at not in labels and self._is_measured(at)]
-        groups = [answers[table.answer].group for table in tables]
-        if labels or len(others) > 1:
-            others = [at for at in others if not self._is_boilerplate(at, groups)]
-        self.values = labels or others or [at for at in everything if at not in self.key][-1:]
-        """The columns that are the answer."""
-        self.features = others if labels and not declared else []
-        """Those that are probably the task's own, since another is named as a label is."""
-
-    def rows_of(self, owner: int) -> slice:
-        """Return where one table's rows are."""
-        return slice(self.starts[owner], self.starts[owner + 1])
-
-    def label(self, at: int) -> str:
-        """Name a column for a reader."""
-        return self.columns[at].name or str(at + 1)
-
-    @cached_property
-    def anchors(self) -> list[int]:
-        """The columns by which a row can be known when its key is missing."""
-        others = dict.fromkeys([*self.values, *range(len(self.columns))])
-        distinct = [at for at in others if [at] != self.key and self._distinct_share([at]) >= 0.5]
-        ids = [at for at in distinct[_MAX_ANCHORS:] if ID_NAME.fullmatch(self.columns[at].name)]
-        return distinct[:_MAX_ANCHORS] + ids[:_MAX_ANCHORS]
-
-    @cached_property
-    def spans(self) -> list[float]:
-        """How far each column's values range."""
-        return [float(np.fmax.reduce(each.values) - np.fmin.reduce(each.values)) for each in self.columns]
-
-    @cached_property
-    def lots(self) -> NDArray[np.float32]:
-        """A number from 0 to 1 for each row, by which to draw samples."""
-        return np.random.default_rng(0).random(len(self.owners), np.float32)
-
-    @cached_property
-    def counts_rows(self) -> bool:
-        """Whether the key only numbers the rows, as any table's might."""
-        return len(self.key) == 1 and _is_counter(self.columns[self.key[0]])
-
-    @cached_property
-    def classes(self) -> dict[int, Floats]:
-        """The classes of each of `values`, if all are labels and no column has prose. guess has many rows right."""
-        found = {at: np.unique(self.columns[at].values) for at in self.values if self.columns[at].kind != "fraction"}
-        are_labels = all(at in found and 2 * len(found[at]) <= len(self.owners) for at in self.values)
-        return (
-            found
-            if are_labels and all(at in found and len(found[at]) <= _MOST_LONG_CLASSES for at in self.prose)
-            else {}
-        )
-
-    def _mentions(self) -> KeyMentions | None:
-        parts = [part for table in self.tables for part in table.spellings[self.key[0]]] if len(self.key) == 1 else []
-        for table in self.tables:
-            table.spellings.clear()
-        keys = pc.unique(pa.chunked_array(parts, pa.binary()))
-        return KeyMentions(keys[:: len(keys) // _SOUGHT_KEYS + 1].to_pylist()) if len(keys) else None
-
-    def _key(self, candidates: list[int], *, has_labels: bool) -> list[int]:
-        """Return a column that is named as IDs are, or else the first few that together are distinct."""
-        ids = (at for at in candidates if ID_NAME.fullmatch(self.columns[at].name) and len(self.columns) > 1)
-        if distinct := [at for at in ids if self._distinct_share([at]) >= _NEARLY_ALL]:
-            return [min(distinct, key=lambda at: _is_counter(self.columns[at]))]
-        key: list[int] = []
-        share = 0.0
-        for at in candidates if has_labels else candidates[:-1]:
-            if share >= _NEARLY_ALL or (key and not has_labels and self._is_measurement(at)):
-                break
-            if (better := self._distinct_share([*key, at])) > share and np.ptp(self.columns[at].values) != 0:
-                key, share = [*key, at], better
-        return key
-
-    def _is_measurement(self, at: int) -> bool:
-        column = self.columns[at]
-        return column.kind == "fraction" and not _PLACE_NAME.fullmatch(column.name) and self._distinct_share([at]) > 0.5
-
-    def _is_measured(self, at: int) -> bool:
-        """Say whether a column holds results, and does not say which row this is."""
-        column = self.columns[at]
-        if at in self.key:
-            return self._is_measurement(at)
-        places = ID_NAME.fullmatch(column.name) or _PLACE_NAME.fullmatch(column.name) or column.kind == "date"
-        return not _is_counter(column) and (not places or at == len(self.columns) - 1)
-
-    def _distinct_share(self, key: list[int]) -> float:
-        step = max(len(self.tables) // 16, 1)
-        some = [self.rows_of(owner) for owner in range(0, len(self.tables), step)]
-        keys = [keys_of([self.columns[at].values[rows][:20_000] for at in key]) for rows in some]
-        return sum(len(np.unique(each)) for each in keys) / sum(map(len, keys))
-
-    def _is_boilerplate(self, at: int, groups: list[str | None]) -> bool:
-        """Say whether other items have the same values for the same keys."""
-        if len(set(groups)) < 2:
-            return False
-        keys = keys_of([self.columns[each].values for each in self.key] or [self.positions.astype(np.float64)])
-        order = np.argsort(keys)
-        group = np.unique(np.array(groups, str), return_inverse=True)[1][self.owners[order]]
-        keys, values = keys[order], self.columns[at].values[order]
-        twins = (keys[1:] == keys[:-1]) & (group[1:] != group[:-1])
-        return bool(4 * twins.sum() >= len(keys) and (values[1:] == values[:-1])[twins].mean() >= _NEARLY_ALL)
-
-
-def families_of(tables: list[AnswerTable], answers: Sequence[AnswerText]) -> Iterator[Family]:
-    """Stack the tables. Where an answer has `fields` in some of its tables, its others are the task's own."""
-    with_fields = {
-        each.answer for each in tables if any(is_named(name, answers[each.answer].fields) for name in each.names)
-    }
-    alike = defaultdict(list)
-    for table in tables:
-        fields = answers[table.answer].fields
-        is_answer = table.answer not in with_fields or any(is_named(name, fields) for name in table.names)
-        if is_answer and table.length >= FEWEST_ROWS:
-            alike[fields, *table.names].append(table)
-    return (Family(each, answers) for each in alike.values())
-
-
-def _is_counter(column: Cells) -> bool:
-    return column.kind == "whole" and bool((np.diff(column.values[:1000]) == 1).mean() > 0.6)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from sandbox.leaks.joins import MAX_PAIRS, Pairs, keys_of
 from sandbox.leaks.matches import ComparedRow, FewRows
 from sandbox.leaks.table_alignment import Aligner, Alignment, leeway_of, rounded, same_name, shared_decimals
-from sandbox.leaks.table_answers import Family
 from sandbox.leaks.table_choices import are_choices, counts_of, is_guess
 from sandbox.leaks.table_evidence import (
     BEYOND_A_GUESS,
@@ -23,6 +22,7 @@ from sandbox.leaks.table_evidence import (
     ROWS_FOR_A_CLASS,
     Agreement,
 )
+from sandbox.leaks.table_families import Family
 from sandbox.leaks.table_trials import Trial
 from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats

@@ -20,9 +20,10 @@ from sandbox.leaks.matches import AnswerMatch, FewRows
 from sandbox.leaks.reading import Passage, Trail
 from sandbox.leaks.short_values import ShortValues
 from sandbox.leaks.table_alignment import Alignment
-from sandbox.leaks.table_answers import MAX_CELLS, AnswerTable, families_of, is_named, read_tables
+from sandbox.leaks.table_answers import MAX_CELLS, AnswerTable, is_named, read_tables
 from sandbox.leaks.table_comparison import Comparer, Found
 from sandbox.leaks.table_evidence import describe
+from sandbox.leaks.table_families import families_of
 from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from sandbox.leaks.joins import Pairs
 from sandbox.leaks.table_alignment import leeway_of, same_name
-from sandbox.leaks.table_answers import Family
 from sandbox.leaks.table_evidence import BEYOND_A_GUESS, BEYOND_A_MEASUREMENT, FEWEST_RECODED_ROWS, PRECISE_VALUES
+from sandbox.leaks.table_families import Family
 from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats
 
