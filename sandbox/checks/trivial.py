@@ -111,11 +111,11 @@ def _trivial_outputs(
     if all(format_of(*file) != "text" for file in files.items()):
         yield "a file with no records", {name: with_records(name, data, lambda _: []) for name, data in files.items()}
     expected = expectation(bench, fold, gold).words
-    if differ(
-        replaced(gold.answer, blank := {name: _blanked(name, files[name], expected) for name in files}), gold.answer
+    for how, make in (
+        ("a file with blank values", _blanked),
+        ("one answer for every record", _one_class),
+        ("every label at once", _every_label),
     ):
-        yield "a file with blank values", blank
-    for how, make in (("one answer for every record", _one_class), ("every label at once", _every_label)):
         made = {name: make(name, data, labels, expected) for name, data in files.items()}
         if differ(replaced(gold.answer, made), gold.answer):
             yield how, made
@@ -125,7 +125,7 @@ def _constant(value: Value) -> str:
     return "unknown" if number(value.text) is None else "0"
 
 
-def _blanked(name: str, data: bytes, expected: Words) -> bytes:
+def _blanked(name: str, data: bytes, labels: Sequence[str], expected: Words) -> bytes:
     """An empty text is part of any other. The keys stay: the IDs, or else the first field of each record."""
     found = values(name, data)
     fields = Counter(value.field for value in found)

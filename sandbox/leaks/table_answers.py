@@ -59,7 +59,8 @@ class AnswerTable:
             cells = next(readings(*batch.columns[place]), None)
             lines.append(cells.values if cells else np.full(len(batch), np.nan))
             self.dates |= {at} if cells and cells.kind == "date" else set()
-            self.prose |= {at} if has_prose(batch.columns[place]) else set()
+            if at not in self.prose and has_prose(batch.columns[place]):
+                self.prose.add(at)
             if cells and cells.kind in ("text", "whole") and self.length < _SPELLED_KEYS:
                 self.spellings[at] += _short_texts(batch.columns[place][1][: min(_SPELLED_KEYS, room)])
         self.parts.append(self._sampled(np.array([*lines, np.arange(len(batch)) + self.length])))

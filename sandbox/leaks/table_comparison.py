@@ -146,7 +146,7 @@ class Comparer:
         rows, places = by_key.pairs(MAX_PAIRS)
         rows, places = rows[own := self.family.owners[rows] == owner], places[own]
         agrees = _agree(self.family.columns[at], rows, columns[place], places)
-        return 0 < agrees.sum() < 0.9 * len(rows) and _are_choices(rows, places, agrees, columns, place)
+        return _are_choices(rows, places, agrees, columns, place)
 
     def _telling(self, alignment: Alignment, pairs: Pairs, at: int, columns: list[Cells], free: list[int]) -> list[int]:
         """Drop the columns in view that are too short and coarse to be beyond chance even if every row agrees."""
@@ -195,7 +195,7 @@ class Comparer:
             numbers = rows[own] - family.starts[owner]
             bits: float = bonus + _SAME_LENGTH_BITS * (len(seen.values) == family.tables[owner].length)
             if _is_copy(numbers, agrees[own], chances, bits):
-                is_choice = bool(alignment.key) and held.kind != "fraction" and agrees[own].mean() < 0.9
+                is_choice = bool(alignment.key) and held.kind != "fraction"
                 is_choice = is_choice and _are_choices(numbers, places[own], agrees[own], columns, place)
                 firsts = np.unique(rows[own & agrees], return_index=True)[1]
                 yield Found(owner, at, places[own & agrees][firsts], is_choice)
@@ -243,6 +243,8 @@ def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bit
 
 
 def _are_choices(rows: Indices, places: Indices, agrees: NDArray[np.bool_], columns: list[Cells], at: int) -> bool:
+    if not 0 < agrees.sum() < 0.9 * len(rows):
+        return False
     order = np.lexsort((places, rows))
     cells = [each.values[places[order]] for each in columns]
     return are_choices(rows[order], np.isin(places[order], places[agrees]), cells.pop(at), cells)

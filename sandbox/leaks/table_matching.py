@@ -137,9 +137,13 @@ class TableScan:
         self._add(trail, batch)
         if len(batch) >= _FEWEST_PARSED_ROWS and has_plain_columns(batch):
             self._parsed.add(trail)
+        self._keep_for_joining(trail, batch)
+
+    def _keep_for_joining(self, trail: Trail, batch: Batch) -> None:
         name = batch.table or next((layer for layer in reversed(trail) if " member " in layer), "")
-        size_bytes = sum(array.nbytes for _, array in batch.columns)
-        if name and len(self._related) < _MAX_RELATED_TABLES and size_bytes <= self._related_room and has_ids(batch):
+        if not name or len(self._related) >= _MAX_RELATED_TABLES or not has_ids(batch):
+            return
+        if (size_bytes := sum(array.nbytes for _, array in batch.columns)) <= self._related_room:
             self._related.append((trail, replace(batch, table=name)))
             self._related_room -= size_bytes
 

@@ -23,7 +23,7 @@ _NUMBER = re.compile(rb"[-+]?[\d.]+")
 _LONGEST_RECORD_LINES = 12
 _NOT_PUNCTUATION = (string.ascii_letters + string.digits + " \t._+-").encode() + bytes(range(128, 256))
 _RUN = re.compile(rb"^(.*\n)\1{%d,}" % (_FEWEST_LINES - 1), re.MULTILINE)
-CELL = re.compile(r"\\[nt]|(\d{4}-\d\d-\d\d[ T]\d\d:[\d:]+|[-+]?\.?\w(?:[\w./+-]*\w)?)")
+_CELL = re.compile(r"\\[nt]|(\d{4}-\d\d-\d\d[ T]\d\d:[\d:]+|[-+]?\.?\w(?:[\w./+-]*\w)?)")
 _HTML_ROW = re.compile(rb"<tr\b.{0,8000}?</tr>", re.DOTALL)
 _XML_RECORD = re.compile(rb"<(\w+)>\s*(?:<(\w+)>[^<>]*</\2>\s*){2,64}</\1>")
 _LONG_MAPPING = re.compile(rb"\{((?:[^,:{}\n]{1,64}: [^,{}\n]{1,64}, ){16,})")
@@ -103,8 +103,13 @@ def untagged_cells(text: bytes) -> list[str]:
     return _cells(_TAG.sub(b" ", text))
 
 
+def cells_in(text: str) -> list[str]:
+    """Return the words, numbers and times in a text."""
+    return list(filter(None, _CELL.findall(text)))
+
+
 def _cells(line: bytes) -> list[str]:
-    return list(filter(None, CELL.findall(line[:2000].decode(errors="replace"))))
+    return cells_in(line[:2000].decode(errors="replace"))
 
 
 def _as_records(rows: list[list[str]]) -> list[list[str]]:
