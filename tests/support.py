@@ -53,6 +53,12 @@ def write_tree(root, files):
     return root
 
 
+def open_descriptors():
+    """Each with what it refers to. A count would also fall when something of an earlier test is collected."""
+    links = {(entry.name, os.readlink(entry)) for entry in os.scandir("/proc/self/fd")}
+    return {(number, target) for number, target in links if target != f"/proc/{os.getpid()}/fd"}  # the listing's own
+
+
 def cli_command(*args):
     return [sys.executable, "-P", "-m", "sandbox", *map(str, args)]
 

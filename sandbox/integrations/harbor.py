@@ -110,7 +110,7 @@ class Environment(BaseEnvironment):  # type: ignore[misc]
                 for found in [*folder.parent.glob(name), *sorted(folder.parent.glob(f"steps/*/{name}"))][:1]
             ]
             keys["score"] = {"where": "live", "command": ["true"], "visible": guarded, "reward": REWARD_FOLDER}
-        trials = Trials(Request(cwd=str(folder)), Policy.model_validate(keys | {"root": folder.parent}))
+        trials = self._trials = Trials(Request(cwd=str(folder)), Policy.model_validate(keys | {"root": folder.parent}))
         trial = trials.new("harbor")
         return trial, services_of(trials.planner_of(trial.plan.fold), trial.plan, start)
 
@@ -125,6 +125,7 @@ class Environment(BaseEnvironment):  # type: ignore[misc]
             return
         with contextlib.suppress(SandboxError, OSError):  # the result has it, as the status `error`
             await close_session(session, interrupted=False)
+        self._trials.close()
         if self._trial.plan.reward_folder:
             summary = to_json({"run": str(session.run_dir), **msgspec.to_builtins(session.result)})
             await anyio.Path(self.trial_paths.trial_dir, VERDICT_FILE).write_text(summary)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
@@ -101,7 +101,7 @@ class Sandbox:
     async def __aenter__(self) -> AsyncSession:
         with ExitStack() as held:
             held.enter_context(self._claim())
-            self._session = await open_session(await anyio.to_thread.run_sync(self._prepare), self._backend)
+            self._session = await open_session(await anyio.to_thread.run_sync(self._prepare, held), self._backend)
             self._held = held.pop_all()
         return self._session
 
@@ -114,7 +114,7 @@ class Sandbox:
     def __enter__(self) -> Session:
         with ExitStack() as held:
             held.enter_context(self._claim())
-            trial = self._prepare()
+            trial = self._prepare(held)
             # The loop has a thread of its own, so it does not matter whether the caller's thread has one.
             self._portal = held.enter_context(start_blocking_portal())
             self._session = self._portal.call(open_session, trial, self._backend)
@@ -137,8 +137,9 @@ class Sandbox:
         finally:
             self._in_use = False
 
-    def _prepare(self) -> Trial:
-        return Trials(self._request, self._policy, self._condition).new("api", self._fold, self._out)
+    def _prepare(self, held: ExitStack) -> Trial:
+        trials = held.enter_context(closing(Trials(self._request, self._policy, self._condition)))
+        return trials.new("api", self._fold, self._out)
 
 
 def _interrupts(error: BaseException | None) -> bool:

@@ -63,6 +63,11 @@ class Baseline:
         with self._lock:
             self._digests.save()
 
+    def close(self) -> None:
+        """Stop watching. From now on, a file with a new time counts as changed."""
+        with self._lock:
+            self._watch.close()
+
     def changes(self, plan: Plan, suspect: Collection[str] = ()) -> list[str]:
         """Return the host paths at which a plan that was taken may have shown something else.
 

@@ -29,8 +29,13 @@ class FileWatch:
         self._folders: dict[int, set[str]] = {}
         self._libc = ctypes.CDLL(None)
         self._fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._fd >= 0:
-            weakref.finalize(self, os.close, self._fd)
+        self._release = weakref.finalize(self, os.close, self._fd) if self._fd >= 0 else None
+
+    def close(self) -> None:
+        """Stop watching now, and not when this is collected. A user gets only 128 instances of inotify."""
+        self._fd, self._is_complete = -1, False
+        if self._release:
+            self._release()
 
     def add(self, folder: str) -> None:
         """Watch a folder and its entries from now on."""

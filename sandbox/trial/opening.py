@@ -68,6 +68,11 @@ class Trials:
         run, record = create_run(out, kind=kind, fold=fold, condition=condition, project=plan.project, policy=policy)
         return Trial(adapt(plan, run), record, scan)
 
+    def close(self) -> None:
+        """Stop watching the sources, once the last trial has ended."""
+        for baseline in filter(None, {scan.baseline for scan in self._scans.values()}):
+            baseline.close()
+
     @property
     def _study(self) -> "Study":
         assert self.study  # noqa: S101 - only a policy has folds

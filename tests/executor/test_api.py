@@ -1,6 +1,5 @@
 import asyncio
 import errno
-import os
 import re
 import signal
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 import sandbox
 from sandbox import Policy, Sandbox, SandboxError, UsageError
 from sandbox.store.lookup import open_run
-from tests.support import CHECKOUT, cli
+from tests.support import CHECKOUT, cli, open_descriptors
 
 pytestmark = pytest.mark.usefixtures("project")
 EXAMPLES = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text(), re.DOTALL)
@@ -180,10 +179,15 @@ def test_bad_arguments(arguments, message):
         pass
 
 
-def test_no_descriptor_is_left_open():
-    def count_after_one():
-        with Sandbox(write="notes") as box:
-            box.write_file("notes/new", box.run("echo").stdout)
-        return len(os.listdir("/proc/self/fd"))
+@pytest.mark.parametrize("arguments", [{"write": "notes"}, {"fold": "a"}])
+def test_a_closed_session_holds_no_descriptor(arguments):
+    def used():
+        with Sandbox(**arguments) as box:
+            box.write_file("/tmp/new", box.run("echo").stdout)
+        return box
 
-    assert count_after_one() == count_after_one()
+    sessions = [used()]
+    before = open_descriptors()
+    sessions += [used(), used()]
+    assert open_descriptors() <= before
+    assert [box.result.status for box in sessions] == ["ok"] * 3

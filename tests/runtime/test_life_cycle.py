@@ -15,7 +15,7 @@ from sandbox.errors import SandboxError
 from sandbox.runtime import pidfd
 from sandbox.runtime.live import open_sandbox
 from tests.runtime.harness import box_on, plan_for
-from tests.support import cli, cli_command, require_backend, write_tree
+from tests.support import cli, cli_command, open_descriptors, require_backend, write_tree
 
 
 @pytest.fixture(params=["native", "nsjail", "docker"])
@@ -130,9 +130,9 @@ async def test_no_descriptor_leaks():
             await box.out("sleep 600 &")
 
     await once()
-    before = os.listdir("/proc/self/fd")
+    before = open_descriptors()
     await once()
-    assert len(os.listdir("/proc/self/fd")) <= len(before)
+    assert open_descriptors() <= before
 
 
 @pytest.mark.anyio
