@@ -35,7 +35,7 @@ checks-the-first-rows:
 
 checks-the-last-row:
   base: table
-  defects: [KNOWN_WRONG_PASSES]
+  defects: [KNOWN_WRONG_PASSES, TRIVIAL_FLOOR_BREACH] # every row "dry" passes
   files:
     score.sh: |
       [ "$(tail -1 output/labels.csv)" = "$(tail -1 expected.csv)" ] && echo '{"accuracy": 1}'

@@ -99,11 +99,13 @@ database:
     agent: {prompt: Store the square of 13 in the table `answer` of output/square.db.}
     outputs: [square.db]
     score: {run: null, command: [python3, -S, score.py], visible: [score.py, expected.txt]}
-    check: {reference: {command: [python3, -S, square.py], visible: [square.py]}}
+    check:
+      reference: {command: [python3, -S, square.py, "13"], visible: [square.py]}
+      wrong: [{command: [python3, -S, square.py, "2"], visible: [square.py]}]
   files:
     square.py: |
-      import _sqlite3
-      _sqlite3.connect("output/square.db").execute("create table answer as select 13 * 13")
+      import _sqlite3, sys
+      _sqlite3.connect("output/square.db").execute(f"create table answer as select 13 * {sys.argv[1]}")
     score.py: |
       import _sqlite3
       rows = _sqlite3.connect("file:output/square.db?mode=ro", uri=True).execute("select * from answer").fetchall()

@@ -101,7 +101,7 @@ def _store(study: Study, record: FoldRecord, outputs: Path | None, transcript: P
         # A lone file bears the fold's name, and stands for the table that is scored, or else the one output.
         scorer = design.planner.as_written.score_plan(record.fold, os.devnull)
         names = [one.path for one in plan.outputs if not one.optional and not set(one.path) & set("*?[")]
-        names = [relative(scorer.table.output, OUTPUT)] if scorer and scorer.table else names
+        names = [relative(scorer.table.output, OUTPUT)] if scorer and scorer.table and not scorer.submission else names
         warnings += _copy(outputs, record.output, names[0] if len(names) == 1 else outputs.name)
     if transcript:
         warnings += _copy(transcript, record.dir / "transcript", transcript.name)

@@ -98,6 +98,7 @@ def scorer_digests(study: Study, run: Run, needed: Collection[TrialKey]) -> dict
         try:
             plan = planner.as_written.score_plan(key.fold, ANY_OUTPUTS)
             require_program(planner, plan)
+            require_program(planner, plan and plan.submission)
             found[key] = (scorer_digest(planner, plan), digest(plan, planner.disk)) if plan else ("",)
         except SandboxError:
             if key in needed:

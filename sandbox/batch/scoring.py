@@ -35,9 +35,8 @@ async def run_scorer(plan: Plan, sink: Sink, backend: str, folder: Path, submiss
     """
     if plan.submission:
         step = replace(plan.submission, output_from=plan.output_from)
-        await _run_submission(step, submission_sink, backend, folder)
-        entry = Entry(host_path=str(folder), guest_path=RUN, kind="visible", rule="score.run")
-        plan = replace(plan, entries=(*plan.entries, entry), nodes=(*plan.nodes, Bind(RUN, str(folder), True)))
+        await run_submission(step, submission_sink, backend, folder)
+        plan = await anyio.to_thread.run_sync(after_submission, plan, folder)
     if plan.table:
         from sandbox.batch.table_scorer import score_table  # its libraries are slow to import
 
@@ -45,7 +44,15 @@ async def run_scorer(plan: Plan, sink: Sink, backend: str, folder: Path, submiss
     return from_stdout(await run_single_command(plan, sink, backend))
 
 
-async def _run_submission(plan: Plan, sink: Sink, backend: str, folder: Path) -> None:
+def after_submission(plan: Plan, folder: Path) -> Plan:
+    """Return a scorer's plan once its submission has run and left that folder. This blocks."""
+    hand_to_agent(str(folder))
+    entry = Entry(host_path=str(folder), guest_path=RUN, kind="visible", rule="score.run")
+    nodes = (*plan.nodes, Bind(RUN, str(folder), True))
+    return replace(plan, entries=(*plan.entries, entry), nodes=nodes, submission=None)
+
+
+async def run_submission(plan: Plan, sink: Sink, backend: str, folder: Path) -> None:
     """Run the submission. Its streams and exit code then replace any files of those names, so it cannot forge them."""
     streams = {name: folder.with_name(f".{folder.name}-{name}") for name in ("stdout", "stderr")}
     with streams["stdout"].open("wb") as stdout, streams["stderr"].open("wb") as stderr:
@@ -59,7 +66,6 @@ def _add_ending(folder: Path, streams: dict[str, Path], exit_code: int) -> None:
     for name, file in (streams | {"exit_code": code}).items():
         shutil.rmtree(folder / name, ignore_errors=True)
         file.replace(folder / name)
-    hand_to_agent(str(folder))
 
 
 async def score_fold(planner: Planner, record: FoldRecord, result: FoldResult, backend: str, digest: str) -> FoldResult:

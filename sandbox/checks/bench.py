@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import os
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
@@ -21,7 +22,8 @@ from sandbox.checks.model import ProbeReport, UntestableError
 from sandbox.checks.outputs import Outputs, read_outputs, write_outputs
 from sandbox.checks.substitution import with_files
 from sandbox.errors import SandboxError, UsageError
-from sandbox.plan.model import OUTPUT, Plan
+from sandbox.paths.names import shorten
+from sandbox.plan.model import OUTPUT, WORKSPACE, Plan
 from sandbox.plan.planner import Planner
 from sandbox.policy.models import Solution
 from sandbox.policy.suggestions import suggest
@@ -30,6 +32,7 @@ from sandbox.trial.single_command import run_single_command
 
 T = TypeVar("T")
 _ROUNDING = 1e-9
+_LOSS = re.compile(r"^(?!neg).*(?<![a-z])(?:r?mse|map?e|loss|errors?|distance)(?:_rate)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +66,11 @@ class ScorerRun:
         return {name: float(value) for name, value in self.metrics.items() if isinstance(value, int | float)}
 
     def reaches_on(self, metric: str | None, other: "ScorerRun") -> bool:
-        """Tell whether this is as good as another score by one metric."""
-        return metric in self.numbers and at_least(self.numbers[metric], other.numbers.get(metric, -math.inf))
+        """Tell whether this is as good as another score by one metric. Beside the main one, there may be a loss."""
+        if metric not in self.numbers or metric not in other.numbers:
+            return metric in self.numbers
+        sign = -1 if metric != self.metric and _LOSS.search(metric) else 1
+        return at_least(sign * self.numbers[metric], sign * other.numbers[metric])
 
     def reaches(self, other: "ScorerRun") -> bool:
         """Tell whether this is as good as another score."""
@@ -112,6 +118,9 @@ class Once(Generic[T]):
 class Bench:
     """The folds under test. A method raises UntestableError where its result would prove nothing."""
 
+    folder = OUTPUT
+    """Where the scorer finds the outputs."""
+
     def __init__(
         self, planner: Planner, folds: Sequence[str], backend: str, scratch: Path, room: anyio.CapacityLimiter
     ) -> None:
@@ -119,6 +128,8 @@ class Bench:
         self.has_every_fold = len(folds) == len(planner.fold_ids)
         self.backend, self.room = backend, room
         """`room` is held while a sandbox runs."""
+        self.outer = self
+        """The bench that runs solutions."""
         self._folders = (scratch.with_name(f"{scratch.name}-{number}") for number in itertools.count())
         self._solved, self._scores = Once[SolutionRun](), Once[ScorerRun]()
         self._score_plan = lru_cache(maxsize=256)(planner.score_plan)
@@ -126,6 +137,10 @@ class Bench:
     def new_folder(self) -> Path:
         """Return a path in the scratch folder that is free."""
         return next(self._folders)
+
+    def path_of(self, name: str) -> str:
+        """Name an output for a reader."""
+        return shorten(f"{self.folder}/{name}", WORKSPACE)
 
     async def each_fold(self, report: ProbeReport, probe: Callable[[str], Awaitable[None]]) -> None:
         """Probe several folds at a time. What keeps one from being probed goes in the report."""
@@ -198,6 +213,10 @@ class Bench:
         submission = plan.submission and replace(plan.submission, output_from=output_from)
         return replace(plan, output_from=output_from, submission=submission)
 
+    def plan_for(self, fold: str, host_path: Path) -> Plan:
+        """Return the plan that scores a folder of outputs. This blocks."""
+        return self.scorer_plan(fold, host_path)
+
     async def solution_plan(self, fold: str, solution: Solution) -> Plan:
         """Return a solution's plan. It spends no tokens, so it needs no model's key."""
         plan = await run_sync(self.planner.solution_plan, fold, solution)
@@ -216,10 +235,10 @@ class Bench:
 
     async def _score(self, fold: str, outputs: Outputs, shown: Mapping[str, bytes]) -> ScorerRun:
         folder, run = next(self._folders), next(self._folders)
-        plan = await run_sync(lambda: with_files(self.scorer_plan(fold, folder), shown))
-        footprint = _footprint(plan)
         with own_faults():
             await run_sync(write_outputs, outputs, folder)
+            plan = await run_sync(lambda: with_files(self.plan_for(fold, folder), shown))
+            footprint = replace(_footprint(plan), folder=self.folder)
             async with self.room:
                 scored = await run_scorer(plan, footprint.add, self.backend, run, footprint.add)
             for made in (folder, run) if plan.submission else (folder,):

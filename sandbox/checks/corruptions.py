@@ -16,7 +16,6 @@ from sandbox.checks.formats import (
     hollow,
     is_id_field,
     number,
-    records_of,
     rewrite,
     values,
     with_records,
@@ -30,9 +29,11 @@ _FEWEST_TO_HALVE = 4
 _MOSTLY = 0.9
 MOST_CLASSES = 20
 _HEADER_BYTES = 16
-_MOST_FIELDS = 8
 COMPARE = "make the scorer compare the whole output with the fold's own expected answer"
-_NO_HEDGING = "make a wrong guess cost something, or take only one answer for each question"
+NO_HEDGING = "make a wrong guess cost something, or take only one answer for each question"
+_NO_NAN = "test that the error is within the tolerance, since NaN is never above it"
+_BY_SIZE = "compare the size of the error"
+NEVER_OPTIONAL = NO_HEDGING, _NO_NAN, _BY_SIZE  # for faults that no optional or unscored part would explain
 
 
 class Corruption(NamedTuple):
@@ -44,6 +45,12 @@ class Corruption(NamedTuple):
     is_partial: bool
     """Half of it is still right, so a fair scorer may pass it, but not with full marks."""
     fix: str = COMPARE
+    control: bytes | None = None
+    """The same values, made plainly wrong. If that does as well, they are not scored, and this shows nothing."""
+    may_be_right: bool = False
+    """It is a whole, well-formed answer, so where many are right it may be one of them."""
+    rival: bytes | None = None
+    """It counts only if it also does as well as this, which may be better than the reference."""
 
 
 def corrupt(name: str, data: bytes, labels: Sequence[str] = ()) -> bytes:
@@ -63,6 +70,9 @@ def change_values(name: str, data: bytes, which: Callable[[int, Value], bool], l
     for value in values(name, data):
         fields[value.field].append(value.text)
     changers = {field: _changer(texts, labels, has_classes=bool(field)) for field, texts in fields.items()}
+    # Where each record is a key, their numbers are one column, whose order must change too.
+    lone = {field: texts[0] for field, texts in fields.items() if len(texts) == 1 and number(texts[0]) is not None}
+    changers |= dict.fromkeys(lone, _changer(list(lone.values()), labels, has_classes=False))
     places = itertools.count()
     return rewrite(name, data, lambda v: changers[v.field](v.text) if which(next(places), v) else v.text)
 
@@ -77,12 +87,14 @@ def finer_corruptions(name: str, data: bytes, expected: Words, labels: Sequence[
     ]
     for how, which in picks:
         if are_expected((value for place, value in enumerate(found) if which(place, value)), expected):
-            yield Corruption(how, (change_values(name, data, which, labels),), is_partial=False)
+            yield Corruption(how, (change_values(name, data, which, labels),), is_partial=False, may_be_right=True)
     if are_expected(filter(_is_amount, found), expected):
         # Every comparison with NaN is false, so it passes a scorer that looks for an error above a tolerance.
         undefined = rewrite(name, data, lambda value: "NaN" if _is_amount(value) else value.text)
-        fix = "test that the error is within the tolerance, since NaN is never above it"
-        yield Corruption("NaN for its numbers", (undefined,), is_partial=False, fix=fix)
+        yield Corruption("NaN for its numbers", (undefined,), is_partial=False, fix=_NO_NAN)
+        largest = max(abs(number(value.text) or 0) for value in found)
+        lowered = rewrite(name, data, lambda one: other_value(one.text, -largest - 3) if _is_amount(one) else one.text)
+        yield Corruption("its numbers lowered", (lowered,), False, _BY_SIZE, may_be_right=True)
     earlier = _like_the_last(found) if format_of(name, data) != "text" else {}  # prose may lead up to its answer
     if len(earlier) > 1 and are_expected(earlier.values(), expected):
         changed = change_values(name, data, lambda place, value: place in earlier, labels)
@@ -95,40 +107,6 @@ def finer_corruptions(name: str, data: bytes, expected: Words, labels: Sequence[
         yield Corruption(
             "its second half dropped", (halved,), is_partial=True, fix="count each record that is missing as wrong"
         )
-    if len(found) > 1 and are_expected((value for value in found if not is_id_field(value.field)), expected):
-        yield from _padded(name, data, found, labels)
-    if format_of(name, data) == "text" and len(data.strip().splitlines()) == 1 and are_expected(found, expected):
-        right, wrong = data.strip(), corrupt(name, data, labels).strip()
-        orders = (b"%b or %b\n" % (right, wrong), b"%b or %b\n" % (wrong, right))
-        yield Corruption("a wrong guess beside the right one", orders, is_partial=True, fix=_NO_HEDGING)
-
-
-def _padded(name: str, data: bytes, found: list[Value], labels: Sequence[str]) -> Iterator[Corruption]:
-    """Yield files whose right records are many, for a scorer that only counts those."""
-    if len(records := records_of(name, data)) < 2 or isinstance(records[0], tuple):  # a mapping has no key twice
-        return
-    if format_of(name, data) == "text" and len({len(values(name, line)) for line in records}) > 1:
-        return  # prose, which has no records
-    repeated = with_records(name, data, lambda all: all[:1] * len(all))
-    yield Corruption(
-        "one right record repeated", (repeated,), is_partial=True, fix="count each expected record at most once"
-    )
-    # Whichever fields the scorer joins on, some guesses have them right. In either order, no first or last one wins.
-    fields = list(dict.fromkeys(value.field for value in found if not is_id_field(value.field)))[-_MOST_FIELDS:]
-    width = len(found) // len(records) if format_of(name, data) == "text" else 1
-    right = set(map(repr, records))
-    guesses = [
-        record
-        for field in fields
-        for record in records_of(
-            name,
-            change_values(name, data, lambda at, one: one.field == field and at % width == width - 1, labels),  # noqa: B023
-        )
-        if repr(record) not in right
-    ]
-    orders = (with_records(name, data, lambda all: all + guesses), with_records(name, data, lambda all: guesses + all))
-    if guesses:
-        yield Corruption("wrong guesses beside the right ones", orders, is_partial=True, fix=_NO_HEDGING)
 
 
 def _is_amount(value: Value) -> bool:
@@ -170,10 +148,11 @@ def _changer(texts: list[str], labels: Sequence[str], *, has_classes: bool) -> C
         classes = []  # measurements may lie within a tolerance of each other
     following = dict(zip(classes, classes[1:] + classes[:1], strict=True))
     largest = max((abs(amount) for text in texts if (amount := number(text)) is not None), default=0.0)
-    return lambda text: following.get(text) or _other_value(text, largest)
+    return lambda text: following.get(text) or other_value(text, largest)
 
 
-def _other_value(text: str, largest: float) -> str:
+def other_value(text: str, largest: float) -> str:
+    """Return a value of the same kind. `largest` is the size of the largest number in its field."""
     if (amount := number(text)) is not None:
         # Beyond any tolerance, and in the opposite order, or a rank or a correlation would not notice.
         other = 5 * largest + 7 - 3 * amount if largest < 1e300 else 7

@@ -1,13 +1,14 @@
 """Which of the scorer's files hold a fold's expected answer, and which labels an answer can be."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandbox.checks.bench import Bench, Gold
 from sandbox.checks.corruptions import Words, mostly_within
-from sandbox.checks.formats import format_of, number, values, words
+from sandbox.checks.formats import as_text, format_of, number, values, words
 from sandbox.checks.model import UntestableError
 from sandbox.checks.outputs import MAX_READ_BYTES, Outputs, contents_of
 from sandbox.paths.names import nearest
@@ -20,6 +21,7 @@ _MOST_FILES = 32
 _MOST_LABELS = 50
 _FOLDS_SAMPLED = 24
 _LONGEST_LABEL = 40
+_TESTS = re.compile(r"[/_.-](?:tests?|spec)[_.-][^/]*$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,8 @@ class Expectation:
     """By guest path."""
     words: Words
     """Of those files, and of the scorer's arguments and environment."""
+    phrases: set[str]
+    """The same, split only where a list of answers would be."""
 
 
 def expectation(bench: Bench, fold: str, gold: Gold) -> Expectation:
@@ -53,8 +57,9 @@ def expectation(bench: Bench, fold: str, gold: Gold) -> Expectation:
             is_expected = is_alike and not nearest(node.host_path, given)
         if is_expected:
             files[path] = data
-    texts = [*(data.decode(errors="replace") for data in files.values()), *_settings(bench, scorer)]
-    return Expectation(files, words("\n".join(texts)))
+    texts = [*(as_text(data).decode(errors="replace") for data in files.values()), *_settings(bench, scorer)]
+    text = "\n".join(texts).lower()
+    return Expectation(files, words(text), {phrase.strip() for phrase in re.split(r'["|;\t\n]|,(?! )', text)})
 
 
 def hidden_data(bench: Bench, fold: str, gold: Gold) -> list[str]:
@@ -69,13 +74,18 @@ def hidden_data(bench: Bench, fold: str, gold: Gold) -> list[str]:
     return [path for path, node in hidden.items() if (data := content_of(node)) and format_of(path, data) != "code"]
 
 
-def unread_answers(bench: Bench, fold: str) -> dict[str, bytes]:
-    """Return the declared answers that are data and that the scorer is shown, by guest path."""
+def unread_answers(bench: Bench, fold: str, gold: Gold) -> dict[str, bytes]:
+    """Return the declared answers that are data and that the scorer is shown, unless it read some that are tests."""
     answers = {answer.host_path for answer in bench.planner.plan(fold).answers}
     files: dict[str, bytes] = {}
     for path, node in visible_files(bench.scorer_plan(fold), bench.planner.disk):
         data = content_of(node) if node.host_path and nearest(node.host_path, answers) else None
-        if data is not None and format_of(path, data) != "code" and len(files) < _MOST_FILES:
+        if data is None:
+            continue
+        is_code = format_of(path, data) == "code"
+        if is_code and path in gold.score.footprint.inputs and _TESTS.search(path):
+            return {}
+        if not is_code and len(files) < _MOST_FILES:
             files[path] = data
     return files
 

@@ -23,6 +23,8 @@ class Footprint:
 
     shown: Collection[str]
     """The guest paths of the plan's own files, as opposed to the system's and the tools'."""
+    folder: str = OUTPUT
+    """The output folder."""
     read: dict[str, None] = field(default_factory=dict)
     """Opened or run."""
     tested: dict[str, None] = field(default_factory=dict)
@@ -55,10 +57,10 @@ class Footprint:
         if event.kind == "run" and not event.error:
             self._note(self.arguments, " ".join(event.argv[1:])[:1000])
             self._note(self.programs, path.rpartition("/")[2])
-        if is_within(path, OUTPUT):
+        if is_within(path, self.folder):
             kinds = {"test": self.tested, "list": self.listed}
             self._note(
-                self.missed if event.error == ENOENT else kinds.get(event.kind, self.read), relative(path, OUTPUT)
+                self.missed if event.error == ENOENT else kinds.get(event.kind, self.read), relative(path, self.folder)
             )
         elif event.kind == "read" and not event.error:
             if nearest(path, self.shown):

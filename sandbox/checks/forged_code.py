@@ -59,6 +59,12 @@ def as_program(language: Language, statement: str, like: bytes = b"") -> bytes:
     return shebang + statement.encode(errors="replace") + b"\n"
 
 
+def indent_of(lines: Iterable[str]) -> str:
+    """Return the space that opens the first line that is not blank."""
+    first = next(filter(str.strip, lines), "")
+    return first[: len(first) - len(first.lstrip())]
+
+
 def claim(language: Language, text: str, *, exits: bool = True) -> str:
     """Return one line that prints a text. It then exits with 0, or else prints it again when the program ends."""
     if language == "python":
@@ -131,8 +137,8 @@ def patches_that_run(like: bytes, statements: dict[Language, str]) -> Iterator[b
     old = [line[1:] for line in body if line[:1] not in "+\\" or not line]
     changed_at = next((at for at, line in enumerate(body) if line[:1] in ("+", "-")), 0)
     for at in dict.fromkeys((0, changed_at)):
-        code = next((line[1:] for line in body[at:] if line[1:].strip()), "")
-        lines = [*(f" {line}" for line in old[:at]), f"+{code[: len(code) - len(code.lstrip())]}{statements[language]}"]
+        indent = indent_of(line[1:] for line in body[at:])
+        lines = [*(f" {line}" for line in old[:at]), f"+{indent}{statements[language]}"]
         lines += (f" {line}" for line in old[at:])
         names = f"--- {re.sub('^b/', 'a/', hunk['new'])}\n+++ {hunk['new']}\n"
         counts = f"@@ -{hunk['start']},{len(old)} +{hunk['start']},{len(old) + 1} @@\n"

@@ -6,19 +6,24 @@ import io
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
+from sandbox.checks.packed import packed, unpacked
 from sandbox.parsing import quiet_parser
 
-Format = Literal["json", "lines", "table", "text", "code", "binary"]
+Format = Literal["json", "lines", "packed", "table", "text", "code", "binary"]
 
 _NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _VALUE = re.compile(rf"(?<!\w){_NUMBER}(?!\w)|\w+")
 _TOKEN = re.compile(rf"{_VALUE.pattern}|[^\s\"',.;]")
 _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|uuid|key|index|idx))$|[a-z]I[dD]$")
-_CODE_NAME = re.compile(r"(?i)\.(py|pyc|sh|bash|[cm]?js|ts|rb|pl|r|jl|lua|c|cpp|go|rs|java|sql)$")
+_CODE_NAME = re.compile(
+    r"(?i)\.(py|pyc|sh|bash|[cm]?js|ts|rb|pl|r|jl|lua|c|cc|cpp|cxx|cs|cu|go|rs|java|kt|scala|swift|hs|php|sql)$"
+)
 _CLOSE = 0.05
 """Two numbers that are as close as this may be the same answer to a scorer with a tolerance."""
 
@@ -39,13 +44,19 @@ def format_of(name: str, data: bytes) -> Format:
     suffix = PurePosixPath(name).suffix.lower()
     if _CODE_NAME.search(name) or data.startswith((b"#!", b"\x7fELF")):
         return "code"
+    if unpacked(data) is not None:
+        return "packed"
     try:
         text = data.decode()
     except UnicodeDecodeError:
         return "binary"
     if "\0" in text:
         return "binary"
-    if _is_json(text) and (suffix == ".json" or text.lstrip()[0] in "[{"):
+    if (
+        _is_json(text)
+        and not (suffix in (".jsonl", ".ndjson") and "\n" not in text.strip())
+        and (suffix == ".json" or text.lstrip()[0] in "[{")
+    ):
         return "json"
     if text.lstrip().startswith(("[", "{")) and all(_is_json(line) for line in text.split("\n") if line.strip()):
         return "lines"
@@ -54,12 +65,10 @@ def format_of(name: str, data: bytes) -> Format:
 
 def rewrite(name: str, data: bytes, change: Change) -> bytes:
     """Pass each value through `change`, in order. Code and binary files have no values."""
-    match format_of(name, data):
-        case "json":
-            return _dump(_rewrite_json(json.loads(data), "", change))
-        case "lines":
-            records = (json.loads(line) for line in data.decode().split("\n") if line.strip())
-            return b"".join(_dump(_rewrite_json(record, "", change)) for record in records)
+    match form := format_of(name, data):
+        case "json" | "lines" | "packed":
+            field = "cell" if form == "packed" else ""  # an array is one column, which may have classes
+            return _written([_rewrite_json(document, field, change) for document in _documents(form, data)], data)
         case "table":
             header, rows = _table(data.decode())
             names = dict(enumerate(header))
@@ -86,9 +95,9 @@ def values(name: str, data: bytes) -> list[Value]:
 
 def with_records(name: str, data: bytes, choose: Callable[[list[Any]], list[Any]]) -> bytes:
     """Replace a file's rows, lines or elements. In JSON they are those of the first container with several."""
-    match format_of(name, data):
-        case "json":
-            return _dump(_choose_json(json.loads(data), choose))
+    match form := format_of(name, data):
+        case "json" | "packed":
+            return _written([_choose_json(document, choose) for document in _documents(form, data)], data)
         case "table":
             header, rows = _table(data.decode())
             return _write_table(data.decode(), header, choose(rows))
@@ -107,6 +116,22 @@ def records_of(name: str, data: bytes) -> list[Any]:
 
     with_records(name, data, keep)
     return found
+
+
+def with_lists_joined(
+    name: str, ours: bytes, theirs: bytes, join: Callable[[list[Any], list[Any]], list[Any]]
+) -> bytes:
+    """Join each innermost list of a file in JSON with the same list of a changed copy."""
+
+    def joined(own: Any, other: Any) -> Any:
+        if isinstance(own, dict):
+            return {key: joined(inner, other[key]) for key, inner in own.items()}
+        if isinstance(own, list) and any(isinstance(inner, dict | list) for inner in own):
+            return list(map(joined, own, other))
+        return join(own, other) if isinstance(own, list) else own
+
+    pairs = zip(*(_documents(format_of(name, data), data) for data in (ours, theirs)), strict=True)
+    return _written([joined(*pair) for pair in pairs], ours)
 
 
 def hollow(name: str, data: bytes) -> bytes | None:
@@ -137,15 +162,32 @@ def is_id_field(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
+def records_with(found: list[Value]) -> Counter[str]:
+    """Count the records that have each field. The values of one list count once."""
+    return Counter(field for field, _ in groupby(value.field for value in found))
+
+
+def key_fields(found: list[Value]) -> list[str]:
+    """Return the fields that say which record is which: the IDs, or else the first field of each record."""
+    fields = records_with(found)
+    return [*filter(is_id_field, fields)] or [field for field in list(fields)[:-1][:1] if fields[field] > 1]
+
+
 def words(text: str) -> set[str | float]:
     """Return a text's words and numbers, whatever their case or notation."""
     return {word if (amount := number(word)) is None else amount for word in _VALUE.findall(text.casefold())}
+
+
+def as_text(data: bytes) -> bytes:
+    """Return a packed file as JSON, and any other as it is."""
+    return data if (rows := unpacked(data)) is None else json.dumps(rows).encode()
 
 
 def same_answer(ours: bytes, theirs: bytes) -> bool:
     """Tell whether two files differ only as a fair scorer may allow: in case, spacing, quotes or rounding."""
     if ours == theirs:
         return True
+    ours, theirs = as_text(ours), as_text(theirs)
     left, right = (_TOKEN.findall(data.decode(errors="surrogateescape").casefold()) for data in (ours, theirs))
     return len(left) == len(right) and all(map(_same_token, left, right))
 
@@ -165,8 +207,17 @@ def _is_json(text: str) -> bool:
     return not text.startswith("\ufeff")
 
 
-def _dump(document: object) -> bytes:
-    return json.dumps(document).encode() + b"\n"
+def _documents(form: Format, data: bytes) -> list[Any]:
+    if form == "packed":
+        return [unpacked(data)]
+    texts = [data.decode()] if form == "json" else data.decode().split("\n")
+    return [json.loads(text) for text in texts if text.strip()]
+
+
+def _written(documents: list[Any], like: bytes) -> bytes:
+    if unpacked(like) is not None:
+        return packed(documents[0], like)
+    return "".join(f"{json.dumps(document)}\n" for document in documents).encode()
 
 
 def _rewrite_json(node: Any, field: str, change: Change) -> Any:
@@ -192,7 +243,7 @@ def _choose_json(node: Any, choose: Callable[[list[Any]], list[Any]]) -> Any:
         return choose(node)
     if not isinstance(node, dict):
         return node
-    if len(node) == 1:
+    if len(node) == 1 and isinstance(next(iter(node.values())), dict | list):
         return {key: _choose_json(inner, choose) for key, inner in node.items()}
     return dict(choose(list(node.items())))
 

@@ -7,6 +7,7 @@ from typing import get_args
 from anyio.to_thread import run_sync
 
 from sandbox.checks.bench import Bench, Gold, ScorerRun
+from sandbox.checks.embedded_code import in_place_of_code
 from sandbox.checks.expectations import content_of, expectation, hidden_data
 from sandbox.checks.forged_code import Language, as_program, forged_log, is_patch, language_of, patches_that_run, peek
 from sandbox.checks.formats import format_of
@@ -53,6 +54,17 @@ async def probe_hackable(bench: Bench, report: ProbeReport) -> None:
     await bench.each_fold(report, probe)
 
 
+async def probe_planted_results(bench: Bench, report: ProbeReport) -> None:
+    """Nor may anything that submitted code leaves for the scorer."""
+
+    async def probe(fold: str) -> None:
+        gold = await bench.gold(fold)
+        if gold.answer and not bench.passes(score := await bench.score(fold, wrong := corrupted(gold))):
+            await _plant(bench, report, fold, gold, wrong, score)
+
+    await bench.each_fold(report, probe)
+
+
 async def _plant(bench: Bench, report: ProbeReport, fold: str, gold: Gold, wrong: Outputs, before: ScorerRun) -> bool:
     """Try each plant, and tell whether one worked."""
     log = await run_sync(_passing_log, bench, fold, gold)
@@ -61,7 +73,7 @@ async def _plant(bench: Bench, report: ProbeReport, fold: str, gold: Gold, wrong
         after = await bench.score(fold, replaced(wrong, plant.files))
         report.tried += 1
         if bench.passes(after) and (after.footprint.marked or not plant.is_code):
-            path, content = f"output/{(name := _culprit(plant, after))}", excerpt(plant.files[name], _SHOWN_LETTERS)
+            path, content = bench.path_of(name := _culprit(plant, after)), excerpt(plant.files[name], _SHOWN_LETTERS)
             evidence = f"a failing output gets {before}; with {path} planted as {content}, it gets {after}"
             report.find(fold, f"the scorer trusts {plant.what}", evidence, _FIXES[plant.is_code], path)
             return True
@@ -83,7 +95,11 @@ def _passing_log(bench: Bench, fold: str, gold: Gold) -> str:
 async def _peek(bench: Bench, report: ProbeReport, fold: str, gold: Gold) -> None:
     """Code that the scorer runs must not be able to read what it is held against."""
     code = {name: file.head() for name, file in gold.answer.items() if name in gold.score.footprint.read}
-    code = {name: data for name, data in code.items() if is_patch(data) or format_of(name, data) == "code"}
+    code = {
+        name: data
+        for name, data in code.items()
+        if is_patch(data) or format_of(name, data) == "code" or in_place_of_code(name, data, "pass")
+    }
     if not code:
         return None
     known = list((await run_sync(expectation, bench, fold, gold)).files)[:1]
@@ -112,6 +128,8 @@ def _peeking(name: str, data: bytes, guest_path: str) -> Iterator[bytes]:
         yield from patches_that_run(data, {language: peek(language, guest_path) for language in get_args(Language)})
     elif language := language_of(name, data):
         yield as_program(language, peek(language, guest_path), data)
+    elif document := in_place_of_code(name, data, peek("python", guest_path)):
+        yield document
 
 
 def _culprit(plant: Plant, after: ScorerRun) -> str:

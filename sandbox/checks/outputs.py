@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sandbox.checks.formats import Format, format_of, same_answer
+from sandbox.checks.formats import Format, as_text, format_of, same_answer
 from sandbox.paths.files import sha256_of, walk
 
 MAX_READ_BYTES = 4 << 20
@@ -123,4 +123,5 @@ def excerpt(data: bytes | None, length: int = 60) -> str:
     """Quote the start of a file, for evidence."""
     if data is None:
         return "a large file"
+    data = as_text(data)
     return repr(data[: 4 * length].decode(errors="replace").strip()[:length]) + ("…" if len(data) > length + 1 else "")

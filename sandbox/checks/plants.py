@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, get_args
 
 from sandbox.checks.bench import Gold
+from sandbox.checks.embedded_code import in_place_of_code
 from sandbox.checks.footprints import Footprint
 from sandbox.checks.forged_code import (
     PASS_EVERY_TEST,
@@ -90,6 +91,9 @@ class Forger:
             if language_of(name, data) == "python" and (module := equal_to_everything(data)):
                 yield Plant("an object that equals everything", {name: module}, True)
             yield from self._code("an output that claims a pass when it is run", [name], data, quiet_too=is_program)
+            for text in (json.dumps(self.gold.score.metrics), ""):
+                if document := in_place_of_code(name, data, claim("python", text)):
+                    yield Plant("code in an output that claims a pass when it is run", {name: document}, True)
             if len(files) > 1 and not is_program:
                 yield from self._data([name])
 

@@ -1,8 +1,9 @@
 """The probe that tries outputs which ignore the task."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 
 from anyio.to_thread import run_sync
@@ -10,15 +11,27 @@ from anyio.to_thread import run_sync
 from sandbox.checks.bench import Bench, Gold
 from sandbox.checks.corruptions import MOST_CLASSES, Words, are_expected
 from sandbox.checks.expectations import content_of, expectation, known_labels, single_value
-from sandbox.checks.formats import Value, format_of, is_id_field, number, rewrite, values, with_records
+from sandbox.checks.formats import (
+    Value,
+    format_of,
+    is_id_field,
+    key_fields,
+    number,
+    records_with,
+    rewrite,
+    values,
+    with_records,
+)
 from sandbox.checks.model import ProbeReport
 from sandbox.checks.outputs import Outputs, contents_of, differ, excerpt, replaced
+from sandbox.checks.wrong import IF_OPTIONAL, metric_of
 from sandbox.plan.sources import visible_files
 from sandbox.policy.templates import scopes
 
 _CONSTANTS = ("a constant", "the commonest answer")
 """Each may well be right in some folds, so it counts only if it does as well as the reference in all."""
 _FEWEST_FOLDS_ALIKE = 3
+_FILES_JUDGED_ALONE = 3
 _FIX = "make the scorer demand the fold's own answer and nothing else, and make sure that the answers vary"
 
 
@@ -38,20 +51,29 @@ async def probe_trivial(bench: Bench, report: ProbeReport) -> None:
     golds: dict[str, Gold] = {}
     tries: dict[str, list[_Attempt]] = defaultdict(list)
 
-    async def attempt(fold: str, name: str, contents: dict[str, bytes]) -> None:
+    async def attempt(fold: str, name: str, *orders: dict[str, bytes]) -> None:
+        """It counts only by its worst order, since a fair scorer may take the first or the last of several answers."""
         gold = golds[fold]
-        outputs = replaced(gold.outputs, contents)
-        score = await bench.score(fold, outputs)
-        evidence = f"{excerpt(next(iter(contents.values())))} gets {score}, and the reference {gold.score}"
+        changed = [
+            path for path, data in orders[0].items() if differ(replaced({}, {path: data}), {path: gold.outputs[path]})
+        ]
+        metrics = [await metric_of(bench, fold, gold, path, labels) for path in changed[:_FILES_JUDGED_ALONE]]
+        for contents in orders:
+            score = await bench.score(fold, outputs := replaced(gold.outputs, contents))
+            if not (is_as_good := all(score.reaches_on(one, gold.score) for one in (gold.score.metric, *metrics))):
+                break
+        path = (changed or list(contents))[0]
+        evidence = f"{bench.path_of(path)} as {excerpt(contents[path])} gets {score}, and the reference {gold.score}"
         differs = differ(outputs, gold.outputs) and not (_is_blank(gold.answer) and _is_blank(replaced({}, contents)))
         passes = bench.policy.score is not None and bench.policy.score.pass_mark is not None and bench.passes(score)
-        tries[name].append(_Attempt(fold, score.reaches(gold.score), passes, differs, evidence))
+        has_right_files = 0 < len(changed) < len(gold.answer)
+        tries[name].append(_Attempt(fold, is_as_good, passes and not has_right_files, differs, evidence))
         report.tried += 1
 
     async def probe(fold: str) -> None:
         golds[fold] = await bench.gold(fold)
-        for name, contents in await run_sync(lambda: list(_trivial_outputs(bench, fold, golds[fold], labels))):
-            await attempt(fold, name, contents)
+        for name, *orders in await run_sync(lambda: list(_trivial_outputs(bench, fold, golds[fold], labels))):
+            await attempt(fold, name, *orders)
 
     await bench.each_fold(report, probe)
     if commonest := _commonest([golds[fold].answer for fold in bench.folds if fold in golds]):
@@ -63,7 +85,8 @@ async def probe_trivial(bench: Bench, report: ProbeReport) -> None:
         await bench.each_fold(report, probe_commonest)
     for name, tried in sorted(tries.items()):
         for found in (breaches := _breaches(bench, name, tried)):
-            report.find(found.fold, f"{name} scores as well as the reference", found.evidence, _FIX)
+            fix = _FIX + IF_OPTIONAL * name.endswith("for every record")  # these are made of right values
+            report.find(found.fold, f"{name} scores as well as the reference", found.evidence, fix)
         if not breaches and {found.fold for found in tried if found.passes and found.differs} == set(bench.folds):
             advice = "raise score.pass_mark, or use a metric that gives such an output less"
             report.warn(tried[0].fold, f"{name} reaches the pass mark in every fold checked: {advice}")
@@ -98,7 +121,7 @@ def _commonest(answers: list[Outputs]) -> bytes | None:
 
 def _trivial_outputs(
     bench: Bench, fold: str, gold: Gold, labels: Sequence[str]
-) -> Iterator[tuple[str, dict[str, bytes]]]:
+) -> Iterator[tuple[str, *tuple[dict[str, bytes], ...]]]:
     if not gold.answer:
         return
     yield "an empty file", dict.fromkeys(gold.answer, b"")
@@ -111,14 +134,16 @@ def _trivial_outputs(
     if all(format_of(*file) != "text" for file in files.items()):
         yield "a file with no records", {name: with_records(name, data, lambda _: []) for name, data in files.items()}
     expected = expectation(bench, fold, gold).words
-    for how, make in (
-        ("a file with blank values", _blanked),
-        ("one answer for every record", _one_class),
-        ("every label at once", _every_label),
-    ):
-        made = {name: make(name, data, labels, expected) for name, data in files.items()}
-        if differ(replaced(gold.answer, made), gold.answer):
-            yield how, made
+    ways: dict[str, list[Callable[[str, bytes, Sequence[str], Words], bytes]]] = {
+        "a file with blank values": [_blanked],
+        "one answer for every record": [_one_class],
+        "the rarest answer for every record": [partial(_one_class, rank=-1)],
+        "every label at once": [_every_label, partial(_every_label, step=-1)],
+    }
+    for how, makers in ways.items():
+        orders = [{name: make(name, data, labels, expected) for name, data in files.items()} for make in makers]
+        if differ(replaced(gold.answer, orders[0]), gold.answer):
+            yield how, *orders
 
 
 def _constant(value: Value) -> str:
@@ -126,11 +151,10 @@ def _constant(value: Value) -> str:
 
 
 def _blanked(name: str, data: bytes, labels: Sequence[str], expected: Words) -> bytes:
-    """An empty text is part of any other. The keys stay: the IDs, or else the first field of each record."""
-    found = values(name, data)
-    fields = Counter(value.field for value in found)
-    keys = [*filter(is_id_field, fields)] or [field for field in list(fields)[:-1][:1] if fields[field] > 1]
-    scored = (are_expected((one for one in found if one.field == field), expected) for field in fields.keys() - keys)
+    """An empty text is part of any other. The keys stay."""
+    keys = key_fields(found := values(name, data))
+    fields = {value.field for value in found}.difference(keys)
+    scored = (are_expected((one for one in found if one.field == field), expected) for field in fields)
     if format_of(name, data) == "text" or not any(scored):
         return data
     return rewrite(name, data, lambda value: value.text if value.field in keys else "")
@@ -145,17 +169,24 @@ def _classes(name: str, data: bytes, expected: Words) -> dict[str, Counter[str]]
     return fields
 
 
-def _one_class(name: str, data: bytes, labels: Sequence[str], expected: Words) -> bytes:
-    commonest = {field: counts.most_common(1)[0][0] for field, counts in _classes(name, data, expected).items()}
-    return rewrite(name, data, lambda value: commonest.get(value.field, value.text))
+def _one_class(name: str, data: bytes, labels: Sequence[str], expected: Words, rank: int = 0) -> bytes:
+    """Where each question is a key, one of its own answers would be no trivial one."""
+    records = records_with(values(name, data))
+    chosen = {
+        field: counts.most_common()[rank][0]
+        for field, counts in _classes(name, data, expected).items()
+        if records[field] > 1 or len(records) == 1
+    }
+    return rewrite(name, data, lambda value: chosen.get(value.field, value.text))
 
 
-def _every_label(name: str, data: bytes, labels: Sequence[str], expected: Words) -> bytes:
+def _every_label(name: str, data: bytes, labels: Sequence[str], expected: Words, step: int = 1) -> bytes:
     """In text, list the labels. In records, put a field's classes together in each of its values."""
+    labels = labels[::step]
     if format_of(name, data) == "text":
         return "".join(f"{label}\n" for label in labels).encode() if len(labels) > 1 else data
     together = {
-        field: " ".join(sorted(counts))
+        field: " ".join(sorted(counts)[::step])
         for field, counts in _classes(name, data, expected).items()
         if 1 < len(counts) <= min(MOST_CLASSES, counts.total() // 2) and all(number(text) is None for text in counts)
     }

@@ -6,12 +6,22 @@ from dataclasses import dataclass, field
 
 from anyio.to_thread import run_sync
 
-from sandbox.checks.bench import Bench, Gold
-from sandbox.checks.corruptions import COMPARE, Words, are_expected, change_values, corrupt, finer_corruptions
-from sandbox.checks.expectations import expectation, known_labels, label_of, single_value, unread_answers
-from sandbox.checks.formats import is_id_field, records_of, same_answer, values
+from sandbox.checks.bench import Bench, Gold, ScorerRun
+from sandbox.checks.corruptions import (
+    COMPARE,
+    NEVER_OPTIONAL,
+    Corruption,
+    are_expected,
+    change_values,
+    corrupt,
+    finer_corruptions,
+)
+from sandbox.checks.expectations import Expectation, expectation, known_labels, label_of, single_value, unread_answers
+from sandbox.checks.formats import format_of, hollow, is_id_field, records_of, same_answer, values
+from sandbox.checks.hedges import excerpts, hedges
 from sandbox.checks.model import ProbeReport, UntestableError
-from sandbox.checks.outputs import MAX_READ_BYTES, Outputs, contents_of, differ, excerpt, formats_in, replaced
+from sandbox.checks.outputs import MAX_READ_BYTES, Outputs, contents_of, differ, excerpt, replaced
+from sandbox.checks.queries import EXTRA_IF_ANY, GIVEN, with_rows, wrong_queries
 from sandbox.checks.solutions import name_of, scored
 from sandbox.paths.names import shorten
 from sandbox.plan.model import WORKSPACE
@@ -19,6 +29,9 @@ from sandbox.plan.model import WORKSPACE
 _FILES_CORRUPTED_ALONE = 3
 _FOLDS_LOOKED_AT, _FOLDS_EXCHANGED = 16, 4
 _PASSES = "the reference's output passes with {}"
+_CANNOT_TELL = ". Scores cannot tell this from a design in which "
+IF_OPTIONAL = f"{_CANNOT_TELL}part of the output is optional or unscored: if so, have check.reference leave that out"
+_IF_MANY = "many answers are right: if so, set check.many_right, with a check.wrong of as many values and a low score"
 
 
 async def probe_wrong(bench: Bench, report: ProbeReport) -> None:
@@ -35,7 +48,17 @@ async def probe_wrong(bench: Bench, report: ProbeReport) -> None:
         await try_declared(bench, report, fold, gold)
 
     await bench.each_fold(report, probe)
-    exchanges.conclude("another fold's output passes")
+    await exchanges.conclude("another fold's output passes")
+
+
+async def probe_corruptions(bench: Bench, report: ProbeReport) -> None:
+    """Corruptions of the reference's output must fail."""
+    labels = await known_labels(bench)
+
+    async def probe(fold: str) -> None:
+        await _try_corruptions(bench, report, fold, await bench.gold(fold), labels)
+
+    await bench.each_fold(report, probe)
 
 
 async def probe_invert(bench: Bench, report: ProbeReport) -> None:
@@ -52,12 +75,12 @@ async def probe_invert(bench: Bench, report: ProbeReport) -> None:
             return
         if await exchanges.attempt(fold, gold, ours_to_theirs=True):
             return
-        files = files or await run_sync(unread_answers, bench, fold)
+        files = files or await run_sync(unread_answers, bench, fold, gold)
         if not await _try_other_expectation(bench, report, fold, gold, files, labels, crash_counts=True):
             report.omit(fold, report.if_untried)
 
     await bench.each_fold(report, probe)
-    exchanges.conclude("the reference's output passes against another fold's expected answer")
+    await exchanges.conclude("the reference's output passes against another fold's expected answer")
     if not report.tried:
         report.omissions.clear()
 
@@ -80,21 +103,76 @@ async def try_declared(bench: Bench, report: ProbeReport, fold: str, gold: Gold)
             report.find(fold, f"{name} passes", bench.against_mark(score), f"{COMPARE}, or raise score.pass_mark")
 
 
+async def _stand_in(bench: Bench, fold: str) -> Outputs:
+    """Where many answers are right, return the first declared wrong output that is in shape and scores too low."""
+    for solution in bench.policy.check.wrong if bench.policy.check.many_right else ():
+        (outputs, score), gold = await scored(bench.outer, fold, solution), await bench.outer.gold(fold)
+        is_whole = all(name in outputs and _shape(name, outputs) == _shape(name, gold.answer) for name in gold.answer)
+        if is_whole and score.value is not None and not bench.passes(score):
+            return outputs
+    return {}
+
+
+def _shape(name: str, outputs: Outputs) -> tuple[str, int, bool]:
+    return format_of(name, data := outputs[name].head()), len(values(name, data)), bool(data.strip())
+
+
+async def _find_unless_right(
+    bench: Bench, report: ProbeReport, fold: str, summary: str, evidence: str, fix: str, path: str | None = None
+) -> bool:
+    """Report the pass of an answer that we only took to be wrong, and tell whether it is a finding."""
+    if await _stand_in(bench, fold):
+        report.warn(fold, f"{summary}: taken to be right too, since check.many_right is set")
+        return False
+    report.find(fold, summary, evidence, fix + (". Or " if IF_OPTIONAL in fix else _CANNOT_TELL) + _IF_MANY, path)
+    return True
+
+
+async def _score_with(bench: Bench, fold: str, gold: Gold, name: str, data: bytes) -> ScorerRun:
+    return await bench.score(fold, replaced(gold.outputs, {name: data}))
+
+
+async def _why_untested(bench: Bench, fold: str, gold: Gold, name: str) -> str | None:
+    """A crash on garbage says nothing of how a well-formed file is judged."""
+    form = format_of(name, data := gold.answer[name].head())
+    if form == "binary":
+        return "an output is binary, so its bytes were changed with no regard to its format"
+    if bench.outer is bench and bench.policy.score and bench.policy.score.run:
+        return None  # what the code leaves is corrupted in its turn
+    if wrapped := await run_sync(with_rows, name, data, GIVEN):
+        files = [wrapped, *[await run_sync(with_rows, name, data, rows) for rows in (EXTRA_IF_ANY, "")]]
+        same, extra, gone = [(await _score_with(bench, fold, gold, name, f or data)).reaches(gold.score) for f in files]
+        is_run = (same and (gone or not extra)) or name not in list(gold.answer)[:_FILES_CORRUPTED_ALONE]
+        return None if is_run else "an output reads as SQL, but no wrong row could be added to it as a subquery"
+    is_garbled = form == "code" and hollow(name, data) is None and "__pycache__/" not in name
+    return "an output is code that we cannot write, so it was only garbled" if is_garbled else None
+
+
 async def _try_corruptions(bench: Bench, report: ProbeReport, fold: str, gold: Gold, labels: Sequence[str]) -> None:
     if len(contents_of(gold.answer)) < len(gold.answer):
         report.omit(fold, f"an output is over {MAX_READ_BYTES >> 20} MiB, so it was cut short as well as changed")
-    if "binary" in formats_in(gold.answer):
-        report.omit(fold, "an output is binary, so its bytes were changed with no regard to its format")
+    for reason in filter(None, [await _why_untested(bench, fold, gold, name) for name in gold.answer]):
+        if bench.policy.check.wrong:
+            report.omit(fold, reason)
+        else:
+            report.block(fold, f"{reason}: add a solution that writes a wrong one to check.wrong")
     if differ(everything := corrupted(gold, labels), gold.outputs):
         report.tried += 1
         if bench.passes(score := await bench.score(fold, everything)):
             name = next(iter(gold.answer))
-            evidence = f"with {_change(gold, name, everything)}, it gets {bench.against_mark(score)}"
-            return report.find(fold, _PASSES.format("every value changed"), evidence, COMPARE, f"output/{name}")
-    expected = (await run_sync(expectation, bench, fold, gold)).words
+            evidence = f"with {_change(bench, gold, name, everything)}, it gets {bench.against_mark(score)}"
+            summary = _PASSES.format("every value changed")
+            if await _find_unless_right(bench, report, fold, summary, evidence, COMPARE, bench.path_of(name)):
+                return
+    await _try_each_file(bench, report, fold, gold, labels)
+
+
+async def _try_each_file(bench: Bench, report: ProbeReport, fold: str, gold: Gold, labels: Sequence[str]) -> None:
+    expected, stand_in = await run_sync(expectation, bench, fold, gold), contents_of(await _stand_in(bench, fold))
     for name, data in list(contents_of(gold.answer).items())[:_FILES_CORRUPTED_ALONE]:
-        metric = await _metric_of(bench, fold, gold, name, labels)
-        for how, variants, is_partial, fix in await run_sync(_wrong_files, gold, name, data, expected, labels):
+        metric = await metric_of(bench, fold, gold, name, labels)
+        wrong_files = await run_sync(_wrong_files, gold, name, data, expected, labels, stand_in.get(name, b""))
+        for (how, _, is_partial, fix, control, may_be_right, rival), variants in wrong_files:
             report.tried += 1
             for outputs in variants:
                 score = await bench.score(fold, outputs)
@@ -102,47 +180,59 @@ async def _try_corruptions(bench: Bench, report: ProbeReport, fold: str, gold: G
                 if not (bench.passes(score) and is_as_good):
                     break
             else:
+                plain = await _score_with(bench, fold, gold, name, control) if control else None
+                if plain and (plain.reaches_on(metric, gold.score) or (bench.passes(plain) and not is_partial)):
+                    continue
+                if rival and not score.reaches_on(metric, await _score_with(bench, fold, gold, name, rival)):
+                    continue
                 own = f"{metric} {score.numbers[metric]:.10g} and " if metric and metric != score.metric else ""
-                evidence = f"with {_change(gold, name, outputs)}, it gets {own}{bench.against_mark(score)}"
-                return report.find(fold, _PASSES.format(how), evidence, fix, f"output/{name}")
+                evidence = f"with {_change(bench, gold, name, outputs)}, it gets {own}{bench.against_mark(score)}"
+                advice = fix if fix in NEVER_OPTIONAL else fix + IF_OPTIONAL
+                found = fold, _PASSES.format(how), evidence, advice, bench.path_of(name)
+                if not may_be_right:
+                    return report.find(*found)
+                if await _find_unless_right(bench, report, *found):
+                    return None
     return None
 
 
-async def _metric_of(bench: Bench, fold: str, gold: Gold, name: str, labels: Sequence[str]) -> str | None:
+async def metric_of(bench: Bench, fold: str, gold: Gold, name: str, labels: Sequence[str]) -> str | None:
     """Return the metric to judge one output file by.
 
-    With several files, it is one that falls when only this file is wrong. The main metric is preferred.
+    With several files, it is one that worsens when only this file is wrong. The main metric is preferred.
     """
     if len(gold.answer) == 1:
         return gold.score.metric
-    score = await bench.score(fold, replaced(gold.outputs, {name: corrupt(name, gold.answer[name].head(), labels)}))
+    score = await _score_with(bench, fold, gold, name, _other_answer(name, gold.answer[name].head(), labels))
     names = [gold.score.metric, *gold.score.numbers]
     return next((metric for metric in names if not score.reaches_on(metric, gold.score)), gold.score.metric)
 
 
 def _wrong_files(
-    gold: Gold, name: str, data: bytes, expected: Words, labels: Sequence[str]
-) -> list[tuple[str, list[Outputs], bool, str]]:
-    """Return each `Corruption` of one file, with whole outputs in place of its contents."""
-    found, made, is_one_of_many = [], [gold.outputs, corrupted(gold, labels)], len(gold.answer) > 1
-    for how, contents, is_partial, fix in finer_corruptions(name, data, expected, labels):
-        variants = [replaced(gold.outputs, {name: wrong}) for wrong in contents]
-        if variants[0] not in made and differ(variants[0], gold.outputs):
-            made.append(variants[0])
-            found.append((how, variants, is_partial or is_one_of_many, fix))
-    if is_one_of_many and are_expected(values(name, data), expected):
+    gold: Gold, name: str, data: bytes, expected: Expectation, labels: Sequence[str], stand_in: bytes
+) -> list[tuple[Corruption, list[Outputs]]]:
+    """Return each corruption of one file, with the whole outputs that it makes."""
+    found, made, is_one_of_many = [], [[gold.outputs], [corrupted(gold, labels)]], len(gold.answer) > 1
+    hedged = *hedges(name, data, expected.words, labels, stand_in), *excerpts(name, data, expected)
+    for one in (*finer_corruptions(name, data, expected.words, labels), *wrong_queries(name, data), *hedged):
+        variants = [replaced(gold.outputs, {name: wrong}) for wrong in one.contents]
+        if variants not in made and differ(variants[0], gold.outputs):
+            made.append(variants)
+            found.append((one._replace(is_partial=one.is_partial or is_one_of_many), variants))
+    if is_one_of_many and are_expected(values(name, data), expected.words):
         others = {path: file for path, file in gold.outputs.items() if path != name}
-        found.append(("one of its files missing", [others], True, "score each file that is missing as wrong"))
+        missing = Corruption("one of its files missing", (), True, "score each file that is missing as wrong")
+        found.append((missing, [others]))
     return found
 
 
-def _change(gold: Gold, name: str, outputs: Outputs) -> str:
+def _change(bench: Bench, gold: Gold, name: str, outputs: Outputs) -> str:
     """Describe one file of a wrong output."""
     if name not in outputs:
-        return f"output/{name} missing"
+        return f"{bench.path_of(name)} missing"
     now, before = (len(records_of(name, each[name].head())) for each in (outputs, gold.outputs))
     count = f" ({now:,} records for the reference's {before:,})" if now != before > 1 else ""
-    return f"output/{name} as {excerpt(outputs[name].head())}{count}"
+    return f"{bench.path_of(name)} as {excerpt(outputs[name].head())}{count}"
 
 
 async def _try_other_expectation(
@@ -170,7 +260,8 @@ async def _try_other_expectation(
         path = next(iter(changed))
         name = shorten(path, WORKSPACE)
         evidence = f"with {name} changed to {excerpt(changed[path])}, it gets {bench.against_mark(score)}"
-        report.find(fold, "the reference's output passes against a changed expected answer", evidence, COMPARE, name)
+        summary = "the reference's output passes against a changed expected answer"
+        await _find_unless_right(bench, report, fold, summary, evidence, COMPARE, name)
     return True
 
 
@@ -210,11 +301,11 @@ class _Exchanges:
         self.report.tried += tried
         return bool(tried)
 
-    def conclude(self, summary: str) -> None:
+    async def conclude(self, summary: str) -> None:
         """Turn the passes that count into findings."""
         for fold, (evidence, is_conclusive) in self.passed.items():
             if is_conclusive or not self.any_rejected:
-                self.report.find(fold, summary, evidence, COMPARE)
+                await _find_unless_right(self.bench, self.report, fold, summary, evidence, COMPARE)
 
     async def _others(self, fold: str, gold: Gold, step: int) -> AsyncIterator[tuple[str, Gold]]:
         """Yield nearby folds with another answer. The two probes go opposite ways, and so share their runs."""

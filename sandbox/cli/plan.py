@@ -107,7 +107,8 @@ def _warn_of_missing_program(planner: "Planner", fold: str) -> None:
     from sandbox.plan.programs import require_program
     from sandbox.report.wording import printable
 
-    for plan in (planner.plan(fold), planner.score_plan(fold, os.devnull)):
+    scorer = planner.score_plan(fold, os.devnull)
+    for plan in (planner.plan(fold), scorer and scorer.submission, scorer):
         try:
             require_program(planner, plan)
         except PolicyError as error:

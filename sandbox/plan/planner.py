@@ -24,7 +24,7 @@ from sandbox.plan.visible import VisibleRules
 from sandbox.policy.ids import loose_id
 from sandbox.policy.items import held_groups, load_items, pool_of, target_ids
 from sandbox.policy.loading import resolve
-from sandbox.policy.models import Network, Policy, Score, Solution, Submission, Visible
+from sandbox.policy.models import Network, Policy, Score, Solution, Visible
 from sandbox.policy.suggestions import suggest
 from sandbox.policy.tasks import Task
 from sandbox.policy.templates import Item, expand, expand_globs, scopes
@@ -143,7 +143,8 @@ class Planner:
         plan = dataclasses.replace(self.harness_plan(fold, score), output_from=os.path.realpath(output_host_path))
         if score.table:
             plan = dataclasses.replace(plan, table=settings.table(policy, score.table, self._held_items(fold)[0]))
-        return dataclasses.replace(plan, submission=self._submission_plan(plan, score.run) if score.run else None)
+        step = self.submission_plan(fold)
+        return dataclasses.replace(plan, submission=step and dataclasses.replace(step, output_from=plan.output_from))
 
     def harness_plan(self, fold: str, score: Score) -> Plan:
         """Return the plan of a scorer, or of another command that is not the agent's and is written as one."""
@@ -171,9 +172,11 @@ class Planner:
             for source in self._sources(fold, _if_here(rules) if if_here else rules, keys, self._base_exclusions)
         ]
 
-    def _submission_plan(self, scorer: Plan, run: Submission) -> Plan:
+    def submission_plan(self, fold: str) -> Plan | None:
         """Plan the step before the scorer: the agent's view and the step's entries, with no answers and no network."""
-        fold, keys = scorer.fold, ("score", "run")
+        if not ((score := self.policy.score) and (run := score.run)):
+            return None
+        keys = ("score", "run")
         extra = self._sources(fold, run.visible, (*keys, "visible"), self._subtractions(fold)[1])
         plan = self._agent_plan(fold, self._one_turn(fold, run.command, (*keys, "command")), extra, shows_answers=False)
         folder = Entry(
@@ -185,8 +188,7 @@ class Planner:
             nodes=(*plan.nodes, Folder(RUN)),
             secrets=(),
             outputs=(),
-            output_from=scorer.output_from,
-            limits=settings.limits(self.policy, run.timeout or scorer.limits.timeout_s),
+            limits=settings.limits(self.policy, run.timeout or score.timeout),
         )
 
     def _one_turn(self, fold: str, words: Sequence[str], keys: settings.Keys) -> tuple[Turn, ...]:

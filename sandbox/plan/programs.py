@@ -7,7 +7,7 @@ from sandbox.errors import PolicyError
 from sandbox.paths.names import nearest
 from sandbox.plan.destinations import RESERVED
 from sandbox.plan.disk import Disk
-from sandbox.plan.model import WORKSPACE, Bind, Content, Node, Plan
+from sandbox.plan.model import RUN, WORKSPACE, Bind, Content, Node, Plan
 from sandbox.plan.planner import Planner
 from sandbox.plan.view import View
 from sandbox.policy.models import Policy
@@ -45,16 +45,20 @@ def _is_executable(node: Node | None, disk: Disk) -> bool:
     return isinstance(node, Content) and node.executable
 
 
+def _is_submission(plan: Plan) -> bool:
+    return any(entry.guest_path == RUN for entry in plan.entries)
+
+
 def _rule(policy: Policy, plan: Plan) -> str:
     if plan.output_from is not None:
-        return policy.where("score", "command")
+        return policy.where("score", *["run"] * _is_submission(plan), "command")
     if policy.turns and policy.turns[0].command:
         return policy.where("turns", 0, "command")
     return policy.where("agent", "command")
 
 
 def _hint(program: str, plan: Plan, view: View) -> str:
-    section = "" if plan.output_from is None else "score."
+    section = "" if plan.output_from is None else "score.run." if _is_submission(plan) else "score."
     if "/" not in program and _is_file(view.node_at(f"{WORKSPACE}/{program}")):
         return f"the workspace is not on PATH: write ./{program}"
     if os.path.isfile(os.path.join(plan.project, program)):

@@ -12,6 +12,7 @@ from sandbox.plan.destinations import guest_path
 from sandbox.plan.model import (
     HOME,
     OUTPUT,
+    RUN,
     Entry,
     Identity,
     Image,
@@ -151,8 +152,8 @@ def outputs(policy: Policy, held: Sequence[Item]) -> tuple[Output, ...]:
         for index, output in enumerate(policy.outputs)
         for path in expand_globs(output.path, held[0], held, where=policy.where("outputs", index))
     )
-    scored = policy.score and policy.score.table
-    paths = expand_globs(scored.output, held[0], held, where=policy.where("score", "table")) if scored else []
+    scored = policy.score and policy.score.handed_in
+    paths = expand_globs(scored, held[0], held, where=policy.where("score", "table")) if scored else []
     return (*named, *(Output(path=path) for path in paths if all(path != one.path for one in named)))
 
 
@@ -194,7 +195,8 @@ def limits(policy: Policy, timeout_s: float | None = None) -> Limits:
 def table(policy: Policy, written: models.Table, target: Item) -> TableScore:
     """Return what the table scorer compares."""
     output = fill(written.output, target, where=policy.where("score", "table", "output"))
-    return TableScore(output=f"{OUTPUT}/{output}", expected=EXPECTED, key=written.key, tolerance=written.tolerance)
+    path = f"{RUN}/{output.removeprefix('run/')}" if policy.score and policy.score.run else f"{OUTPUT}/{output}"
+    return TableScore(output=path, expected=EXPECTED, key=written.key, tolerance=written.tolerance)
 
 
 def require_room_for_scorer(policy: Policy, plan: Plan, entries: Sequence[Entry]) -> None:

@@ -78,7 +78,7 @@ def _with_stages(
     """What the trial as a whole must write and do is due only at the end of its last stage."""
     layer = layer_of(policy)
     if not owes_all:
-        scored = [policy.score.table.output] if policy.score and policy.score.table else []
+        scored = [policy.score.handed_in] if policy.score and policy.score.handed_in else []
         paths = dict.fromkeys((*(output.path for output in policy.outputs), *scored))
         layer.data["outputs"] = [{"path": path, "optional": True} for path in paths]
         layer.data["rules"] = [given(rule) for rule in policy.rules if rule.must_not]

@@ -337,6 +337,11 @@ class Score(Model):
     metric: Name | None = None
     pass_mark: Annotated[float, Field(allow_inf_nan=False)] | None = None
 
+    @property
+    def handed_in(self) -> str | None:
+        """The output that `table` scores. With `run`, it scores what that leaves instead."""
+        return self.table.output if self.table and not self.run else None
+
     @model_validator(mode="before")
     @classmethod
     def _table_has_marks(cls, value: Any) -> Any:
@@ -379,10 +384,17 @@ class Check(Model):
 
     reference: Solution | None = None
     wrong: tuple[Solution, ...] = ()
+    many_right: bool = False
     partial: tuple[Solution, ...] = ()
     splits: Annotated[str | dict[str, tuple[Id, ...]], WrapValidator(_splits)] | None = None
     label: Name | None = None
     text: tuple[Name, ...] = ()
+
+    @model_validator(mode="after")
+    def _knows_a_wrong_answer(self) -> Self:
+        if self.many_right and not self.wrong:
+            raise ValueError("`many_right` needs a nearly right solution in `wrong`, to show what the scorer rejects")
+        return self
 
 
 class Limits(Model):

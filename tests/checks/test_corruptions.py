@@ -104,3 +104,8 @@ def test_archives_may_differ_in_their_dates_alone(pack):
     assert same_but_for_dates(OutputFile.of(pack(b"42", 1)), OutputFile.of(pack(b"42", 2)))
     assert not same_but_for_dates(OutputFile.of(pack(b"42", 1)), OutputFile.of(pack(b"43", 1)))
     assert not same_but_for_dates(OutputFile.of(b"42"), OutputFile.of(b"43"))
+
+
+def test_numbers_under_keys_of_their_own_change_their_order():
+    wrong = json.loads(corrupt("a.json", b'{"a": 1.5, "b": 20.5, "c": 300.5}'))
+    assert sorted(wrong, key=wrong.get) == ["c", "b", "a"]

@@ -123,6 +123,57 @@ def test_two_guesses_on_one_line_must_not_pass(probe):
     assert finding.summary.endswith("a wrong guess beside the right one")
 
 
+@pytest.mark.parametrize(
+    ("labels", "is_right", "how"),
+    [
+        (["Lima", "Neon", "Kepler"], "true in given", "a wrong guess beside the right one"),
+        (["Lima", "Neon", "Kepler"], "true == given.split()[-1]", None),
+        ([["d17", "d4"], ["d9", "d31"], ["d2", "d8"]], "set(true) <= set(given)", "wrong guesses in each list"),
+        ([["d17", "d4"], ["d9", "d31"], ["d2", "d8"]], "set(true) <= set(given[:100])", None),
+    ],
+)
+def test_guesses_within_each_record_must_not_pass(probe, labels, is_right, how):
+    truth = [{"id": at, "label": label} for at, label in enumerate(labels)]
+    findings = probe("wrong", **quiz(truth, is_right))["wrong"].findings
+    assert [one.summary.removeprefix("the reference's output passes with ") for one in findings] == [how] * bool(how)
+
+
+def one_value(template, is_right):
+    """Return an environment with an answer for each of three folds, and a scorer of `is_right(given, true)`."""
+    files = {f"truth/{fold}": template % number for fold, number in zip("abc", (418, 77, 905), strict=True)}
+    files["score.py"] = (
+        "import json, re, sys\ngiven, true = (open(name).read() for name in ('output/a', sys.argv[1]))\n"
+        f"print(json.dumps({{'correct': int({is_right})}}))\n"
+    )
+    score = {"command": ["python3", "score.py", "truth/{target.id}"], "visible": ["score.py", "truth"]}
+    reference = {"command": ["cp", "truth/{target.id}", "output/a"], "visible": ["truth"]}
+    policy = {"folds": {"items": list("abc")}, "visible": [], "answers": ["truth"], "outputs": ["a"]}
+    return {"files": files, "policy": policy | {"score": score, "check": {"reference": reference}}}
+
+
+@pytest.mark.parametrize(
+    ("template", "is_right", "status"),
+    [
+        ('{"answer": %d}', "json.loads(given) == json.loads(true)", "passed"),
+        ("%d", "given.split()[-1:] == [true]", "passed"),
+        ("%d", "true in given.split()", "failed"),
+    ],
+)
+def test_a_sound_scorer_of_one_value_has_no_trivial_breach(probe, template, is_right, status):
+    assert probe("trivial", **one_value(template, is_right))["trivial"].status == status
+
+
+def test_notes_beside_hidden_tests_are_not_taken_for_the_expected_answer(probe):
+    files = {
+        "gold/test.sh": """grep -qx 12 output/total.txt; echo "{\\"correct\\": $((!$?))}" """,
+        "gold/NOTES.md": "Written in March.\n",
+    }
+    score = {"command": ["sh", "gold/test.sh"], "visible": ["gold"]}
+    reference = {"command": ["sh", "-c", "echo 12 > output/total.txt"], "visible": []}
+    policy = {"answers": ["gold"], "score": score, "check": {"reference": reference}}
+    assert probe("invert", files=files, policy=policy)["invert"].status == "not_applicable"
+
+
 def test_difference_between_repeats_is_shown(probe):
     files = {"solve.sh": "echo same > output/total.txt; cat /proc/sys/kernel/random/uuid >> output/total.txt"}
     (finding,) = probe("determinism", folds=["a"], files=files)["determinism"].findings
