@@ -6,6 +6,7 @@ excerpt is planted at the very end, and every scan must find it and nothing else
 """
 
 import io
+import json
 import os
 import random
 import sys
@@ -13,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.measuring import Row, measured, ratio_row, write_policy
+from benchmarks.measuring import RELEASE, Row, measured, ratio_row, release, run, write_policy
 from sandbox.leaks.cache import SETTLING_S
 from sandbox.leaks.scan import scan_folds
 from sandbox.plan.planner import Planner
@@ -133,7 +134,11 @@ def scan_source(scratch: Path) -> Iterator[Row]:
     for answers, with_tables in (("code", False), ("code and tables", True)):
         size_bytes = build(scratch / answers / "project", write_source, with_tables=with_tables)
         what = f"{size_bytes / 1e6:.0f} MB of Python source for {answers}"
-        yield from speed_rows(what, size_bytes, *measure(scratch / answers, FOLDS), 25)
+        ours_s, megabytes = measure(scratch / answers, FOLDS)
+        yield from speed_rows(what, size_bytes, ours_s, megabytes, 25)
+        old, arguments = release(), (scratch / answers / "project", FOLDS, scratch / answers / "cache-of-release")
+        peer_s, _ = json.loads(run(old / "env/bin/python", "-m", __name__, *arguments, cwd=old / "source"))
+        yield ratio_row("the time of that scan", ours_s, RELEASE, peer_s, 0.2)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ class FoldLeaks:
     findings: tuple[Leak, ...] = ()
     warnings: tuple[Leak, ...] = ()
     not_scanned: tuple[NotScanned, ...] = ()
+    in_reach: tuple[str, ...] = ()
+    """The files that leak or may, and that the agent's code has under `score.run`, after the verdict."""
 
     def plus(self, other: "FoldLeaks") -> "FoldLeaks":
         """Return this, and what is new in a scan of further files."""

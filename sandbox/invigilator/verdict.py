@@ -153,6 +153,8 @@ def _scan_gaps(evidence: Evidence) -> Iterator[Gap]:
     for missed in evidence.scan.not_scanned if evidence.scan else ():
         if missed.spoils_fold:
             yield Gap("not_scanned", f"{missed.path}: {missed.reason}")
+    for path in evidence.scan.in_reach if evidence.scan else ():
+        yield Gap("not_scanned", f"{path}: it may hold an answer, and the code that score.run starts can read it")
 
 
 def _handed_leaks(scan: FoldLeaks | None) -> Iterator[Finding]:

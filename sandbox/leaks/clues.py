@@ -21,7 +21,7 @@ from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.contents import SMALLEST_TOOL_FILE_BYTES, Contents
 from sandbox.leaks.images import ImageIndex
 from sandbox.leaks.likely import likely_stems, stem_of
-from sandbox.leaks.listings import LISTED_FILES, tiny_file_text
+from sandbox.leaks.listings import Listing, tiny_file_text
 from sandbox.leaks.literals import NameSearch
 from sandbox.leaks.matches import AnswerMatch, Broken, ContentMatches, FewRows, Mention
 from sandbox.paths.names import join, nearest, rebase, shorten
@@ -167,10 +167,13 @@ class Clues:
             }
         named = (_origin("file", rebase(path, bind.host_path, bind.guest_path), path, entry) for path in sorted(sizes))
         origins = (origin for origin in named if not self._is_exempt(origin))
-        while some := list(itertools.islice(origins, LISTED_FILES)):
-            paths = [str(origin.host_path) for origin in some]
-            files = [(origin.path, tiny_file_text(path, sizes[path])) for origin, path in zip(some, paths, strict=True)]
-            matches = self._contents.in_listing(files)
+        for first in origins:
+            listing, paths = Listing(), list[str]()
+            for origin in itertools.chain([first], origins):
+                paths.append(path := str(origin.host_path))
+                if listing.add(origin.path, tiny_file_text(path, sizes[path])):
+                    break
+            matches = self._contents.in_listing(listing.files)
             found: list[AnswerMatch | FewRows] = [*matches.answers, *matches.few_rows]
             for seen in found:
                 top = os.path.commonpath([paths[row] for row in seen.span])

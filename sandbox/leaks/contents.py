@@ -95,7 +95,8 @@ class Contents:
 
     def _copies(self, host_path: str, digest: str) -> list[int]:
         """Return the answers that a file equals by more than chance, or is a hard link to."""
-        return self.catalogue.copies.get(digest, []) + self._hard_links(host_path)
+        links = self._hard_links(host_path) if digest in self.catalogue.by_digest else []
+        return self.catalogue.copies.get(digest, []) + links
 
     def _hard_links(self, host_path: str) -> list[int]:
         if os.stat(host_path).st_nlink == 1:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sandbox.leaks.compression import compression_of, embedded_streams
+from sandbox.leaks.encoded_words import suspects
 from sandbox.leaks.escapes import narrowed
 from sandbox.leaks.words import Words
 from sandbox.parsing import quiet_parser
@@ -41,24 +42,7 @@ _BITS = re.compile(rb"\b(?:[01]{8}\s+){11,}[01]{8}\b")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _READABLE_STRETCH = re.compile(rb"[\t-\r -~]{24}")
 
-_IS_CHECKSUM_LENGTH = np.isin(np.arange(130), (32, 40, 64, 128))
-_OPENS_PACKED = np.isin(np.arange(1 << 16), [int.from_bytes(hexed) for hexed in b"1f 78 42 fd 28 50".split()])
-"""Whether two digits are the first byte of gzip, zlib, bzip2, xz, zstd or zip, in hex."""
 _IS_HEX = np.isin(np.arange(256), list(string.hexdigits.encode()))
-_OPENING = np.arange(10)
-"""The places in a word by which it is judged."""
-
-
-def _traits(place: int, character: str) -> list[bool]:
-    """Say what a character in a word's opening tells of its alphabet. `_suspects` names the eight traits."""
-    value = (string.ascii_uppercase + string.ascii_lowercase + string.digits).find(character)
-    high_bits = [value & (32, 8, 2, 0)[(place + skip) % 4] != 0 for skip in range(4)]
-    opens_no_ascii = place % 2 == 0 and character not in "0234567"
-    return [character.islower(), character.isupper(), character not in string.hexdigits, opens_no_ascii, *high_bits]
-
-
-_TRAITS = np.array([_traits(place, chr(code)) for place in range(10) for code in range(256)], np.uint8).view(np.uint64)
-"""Each is in one byte of a number, so that one sum counts them all."""
 
 
 class Payload(NamedTuple):
@@ -76,10 +60,13 @@ _Attempt = tuple[int, str, bytes, bool]
 
 def payloads(words: Words) -> Iterator[Payload]:
     """Decode the runs in a text, keeping whatever looks like text or like a file."""
-    repeated = _repeated_lengths(words)
-    found = [_dumps(words)] if repeated & {2, 4} else []
-    found += [_bits(words.text)] if 8 in repeated else []
+    # Bytes that are written one by one make many words of one length in a row, or many short ones.
+    lengths = words.lengths.astype(np.uint8)
+    spelled = lengths.tobytes()
+    found = [_dumps(words)] if b"\2" * 8 in spelled or b"\4" * 8 in spelled else []
+    found += [_bits(words.text)] if b"\x08" * 8 in spelled else []
     found += [_runs(words), _literals(words.text)]
+    found += [_decimal_lists(words.text)] if b"\1" * 16 in (lengths <= 3).tobytes() else []
     if b"&" in words.text and b"@" in words.text:  # any long run of these has both, and few tables do
         found += [_base85(words.text), _uuencoded(words.text), _git_patches(words.text)]
     for offset, encoding, data, aligned in itertools.chain(*found):
@@ -87,15 +74,6 @@ def payloads(words: Words) -> Iterator[Payload]:
             yield Payload(offset, encoding, data, is_text=True)
         elif (aligned and len(data) >= 96) or _holds_something(data):
             yield Payload(offset, encoding, data, is_text=False)
-
-
-def _repeated_lengths(words: Words) -> set[int]:
-    """Return each length that eight words in a row have, as bytes do when they are written one by one."""
-    lengths = words.lengths.astype(np.uint8)
-    marks = lengths[1:] == lengths[:-1]
-    for step in (1, 2, 3):
-        marks = marks[:-step] & marks[step:]
-    return set(np.flatnonzero(np.bincount(lengths[: len(marks)][marks])).tolist())
 
 
 def _is_text(data: bytes) -> bool:
@@ -116,7 +94,7 @@ def _holds_something(data: bytes) -> bool:
 
 def _runs(words: Words) -> Iterator[_Attempt]:
     text, done = words.text, 0
-    for start in _suspects(words):
+    for start in suspects(words):
         if start < done:
             continue
         before = text[max(done, start - 256) : start]
@@ -171,11 +149,16 @@ def _git_patches(text: bytes) -> Iterator[_Attempt]:
 
 
 def _literals(text: bytes) -> Iterator[_Attempt]:
-    """Decode bytes as programs print them: a literal with escapes, or a list such as `[31, 139]`."""
-    for match in _BYTES_VALUE.finditer(text) if b"\\" in text and b"\\x" in text else ():
+    """Decode bytes as Python prints them."""
+    has_literal = b"\\" in text and b"\\x" in text and (b"b'" in text or b'b"' in text)
+    for match in _BYTES_VALUE.finditer(text) if has_literal else ():
         with quiet_parser():
             parts = [part[2:-1].decode("unicode_escape", "replace") for part in _BYTES_LITERAL.findall(match[0])]
         yield match.start(), "bytes literal", "".join(parts).encode("latin-1", "replace"), True
+
+
+def _decimal_lists(text: bytes) -> Iterator[_Attempt]:
+    """Decode a list such as `[31, 139]`."""
     for match in _DECIMAL_LIST.finditer(text) if b"[" in text else ():
         if max(numbers := [int(number) for number in match[1].split(b",")]) < 256:
             yield match.start(), "list of bytes", bytes(numbers), False
@@ -184,30 +167,6 @@ def _literals(text: bytes) -> Iterator[_Attempt]:
 def _bits(text: bytes) -> Iterator[_Attempt]:
     for match in _BITS.finditer(text):
         yield match.start(), "binary digits", bytes(int(byte, 2) for byte in match[0].split()), False
-
-
-def _suspects(words: Words) -> list[int]:
-    """Return the offsets of the words that may be in a run. Most long ones are names, numbers or checksums."""
-    places = np.flatnonzero(words.lengths >= 10)
-    if not len(places):
-        return []
-    starts, lengths = words.starts[places], words.lengths[places]
-    codes = np.frombuffer(words.text, np.uint8)
-    opening = codes.take(starts + _OPENING[:, None])
-    counts = _TRAITS.take(opening + 256 * _OPENING[:, None]).sum(axis=0).view(np.uint8).reshape(-1, 8).T
-    (lower, upper, not_hex, not_ascii_in_hex), high_bits_in_base64 = counts[:4], counts[4:]
-    is_name = (lower + upper == len(_OPENING)) & (upper <= 3) & high_bits_in_base64.all(axis=0)
-    is_text_in_hex = (not_hex == 0) & (not_ascii_in_hex == 0)
-    is_checksum = (not_hex == 0) & ~is_text_in_hex & _IS_CHECKSUM_LENGTH.take(lengths, mode="clip")
-    chosen = np.flatnonzero(
-        ((lower > 0) & (upper > 0) & ~is_name)
-        | (is_text_in_hex & (lower + upper > 0) & (lengths >= 16) & (lengths % 2 == 0))
-        | ((lengths >= 24) & (~is_checksum | _OPENS_PACKED.take(opening[0].astype(np.uint16) << 8 | opening[1] | 0x20)))
-    )
-    if not len(chosen):
-        return []
-    once = np.sort(np.unique(words.hashes[places[chosen]], return_index=True)[1])
-    return list(starts[chosen[once]].tolist())
 
 
 def _dumps(words: Words) -> Iterator[_Attempt]:

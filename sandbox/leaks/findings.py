@@ -19,7 +19,7 @@ from sandbox.leaks.matches import AnswerMatch, Broken, FewRows, Mention
 from sandbox.leaks.table_evidence import pooled
 from sandbox.leaks.task_inputs import is_given_by_task
 from sandbox.paths.host import HostFiles
-from sandbox.paths.names import join, nearest, shorten
+from sandbox.paths.names import join, name_of, nearest, shorten
 from sandbox.plan.model import WORKSPACE, Plan
 from sandbox.plan.planner import Planner
 from sandbox.policy.templates import escape_glob, expand, scopes
@@ -27,6 +27,7 @@ from sandbox.policy.templates import escape_glob, expand, scopes
 _WARNINGS = ("token_case", "token_common", "answer_path", "damaged", "shared_values", "task_input")
 _NEAR_COPY_SHARE = 0.8
 _MEMBER = re.compile(r"(?:^| > )(?:(?:zip|tar) member |git \w+ [0-9a-f]{12}|git delta )")
+_TABLE = re.compile(r"\.(?:[ct]sv|jsonl|parquet|arrow)(?:\.\w+)?$", re.IGNORECASE)
 _FIRST_VOLUME = re.compile(r"(?:aa|0[01]|part[-_.]?[01])$")
 
 
@@ -110,6 +111,9 @@ class FoldJudge:
         if is_given_by_task(self._plan, answer.host_path, origin.path):
             matched = f"text of {answer.name}, but the task itself gives this"
             return self._leak("task_input", origin, match.location, matched, item, None)
+        if not is_whole and name_of(origin.path) in match.unpatched:
+            matched = f"some lines like those that {answer.name} adds, but this is the file that it is to change"
+            return self._leak("task_input", origin, match.location, matched, item, None)
         if match.detail:
             return self._values(origin, match, item)
         if match.is_exact:
@@ -117,7 +121,8 @@ class FoldJudge:
         else:
             amount = f"{match.share:.0%}" if match.share >= 0.01 else "under 1%"
             matched = f"{amount} of the distinctive text of {answer.name}"
-        return self._leak("copy" if is_whole else "excerpt", origin, match.location, matched, item, None)
+        leak = self._leak("copy" if is_whole else "excerpt", origin, match.location, matched, item, None)
+        return leak if match.is_exact or answer.fields or not _TABLE.search(answer.name) else _with_fields_hint(leak)
 
     def _values(self, origin: Origin, match: AnswerMatch, item: str | None) -> Leak:
         """Return the leak for values that match an answer's.
@@ -128,11 +133,16 @@ class FoldJudge:
         answer = self._catalogue.answers[match.answer]
         is_input = origin.entry is not None and origin.entry.rule in self._input_rules
         kind: Kind = "copy" if match.share >= _NEAR_COPY_SHARE else "excerpt"
-        kind = "shared_values" if match.is_feature or (is_input and not answer.fields) else kind
+        is_harmless = match.is_feature or (is_input and not answer.fields)
+        if match.only_class is not None:
+            from sandbox.leaks.class_names import names_class  # brings Arrow, which a repeat of a scan does without
+
+            is_harmless = is_harmless or not names_class(origin.path, match.only_class)
+        kind = "shared_values" if is_harmless else kind
         leak = self._leak(kind, origin, match.location, answer.name.join(match.detail.split("{}", 1)), item, None)
         if answer.fields or (kind != "shared_values" and not match.detail.startswith("columns")):
             return leak
-        return replace(leak, fix=f"{leak.fix}. If only some columns are the answer, name them in its `fields`")
+        return _with_fields_hint(leak)
 
     def _mention(self, origin: Origin, mention: Mention) -> Leak | None:
         literal = self._catalogue.literals[mention.literal]
@@ -222,6 +232,10 @@ def _with_rows_pooled(
                 if any(row.agrees for row in part.rows) and (origin.path, part.answer) not in found:
                     found.add((origin.path, part.answer))
                     yield origin, msgspec.structs.replace(match, location=part.location)
+
+
+def _with_fields_hint(leak: Leak) -> Leak:
+    return replace(leak, fix=f"{leak.fix}. If only some columns are the answer, name them in its `fields`")
 
 
 def _record_location(record: str | None) -> str:

@@ -37,6 +37,7 @@ class PhraseIndex:
         for owner, variant in zip(owners, variants, strict=True):
             self.unread[owner] = self.unread[owner] or variant.unread
         self.patches = [(owner, each.edits) for owner, each in zip(owners, variants, strict=True) if each.edits]
+        self.patch_of = {owner: each.patch for owner, each in zip(owners, variants, strict=True) if each.patch}
         self.any_script = any(variant.any_script for variant in variants)
         self.gap_words = np.array([variant.gap_words for variant in variants], np.intp)
         self.reach_words = np.array([variant.reach_words for variant in variants], np.intp)
@@ -72,6 +73,7 @@ class PhraseIndex:
         self.variants = variant_of_entry[order]
         self.weights, self.leads = phrases["weight"][order], phrases["lead"][order]
         self.is_own = ~(is_weak | phrases["weak"][order])
+        self.in_sentence = phrases["in_sentence"][order]
         self.totals = np.bincount(self.variants, minlength=len(owners))
         self.own_totals = np.bincount(self.variants[self.is_own], minlength=len(owners))
         self._sieve, self._anchors = Sieve(self.hashes), Sieve(phrases["anchor"][order])
@@ -110,7 +112,7 @@ class PhraseIndex:
 
     def _candidates(self, words: Words) -> Iterator[tuple[Indices, Hashes]]:
         # In a table, the lengths of the words rule out most places, and cost less than a look in the sieve.
-        shaped = np.flatnonzero(self._is_anchor_shape.take(words.shapes))
+        shaped = self._is_anchor_shape.take(words.shapes).nonzero()[0]
         if len(anchored := shaped[self._anchors.places(words.shingles(shaped))]):
             yield anchored, words.shingles(anchored)
             places = anchored[anchored + LONG_WORDS <= len(words)]
@@ -142,9 +144,11 @@ def _read_variants(catalogue: Catalogue, text_columns: Mapping[int, Sequence[str
         given = {*said, *(token for item in answer.items for token in catalogue.tokens[item])}
         with own_text(answer) as file:
             own = list(variants_of(file, answer.name, given, share := room // (len(by_size) - done)))
-        is_known_by_rows = number in text_columns and not any(variant.reach_words for variant in own)
-        if is_known_by_rows and (sentences := text_of_columns(answer, text_columns[number])):
-            own.append(replace(variant_of(sentences, share), unread=()))
+        if number in text_columns and (text := text_of_columns(answer, text_columns[number])):
+            sentences = replace(variant_of(text, share), unread=())
+            own += [] if any(variant.reach_words for variant in own) else [sentences]  # it is known only by its rows
+            for variant in own:
+                variant.phrases["in_sentence"] = np.isin(variant.phrases["hash"], sentences.phrases["hash"])
         for variant in own:
             if len(stated[answer.group]):
                 variant.phrases = variant.phrases[~np.isin(variant.phrases["hash"], stated[answer.group])]

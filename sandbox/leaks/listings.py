@@ -4,9 +4,22 @@ from contextlib import suppress
 
 from sandbox.paths.files import open_regular
 
-LISTED_FILES = 20_000
-"""Compared at a time."""
 _TINY_BYTES = 1024
+_MOST_FILES, _MOST_LETTERS = 20_000, 3_000_000
+
+
+class Listing:
+    """As many paths, each with its content if that is tiny, as are compared at a time."""
+
+    def __init__(self) -> None:
+        self.files: list[tuple[str, str]] = []
+        self._letters = 0
+
+    def add(self, path: str, text: str) -> bool:
+        """Take in a file, and say whether that fills the listing."""
+        self.files.append((path, text))
+        self._letters += len(path) + len(text)
+        return len(self.files) >= _MOST_FILES or self._letters >= _MOST_LETTERS
 
 
 def tiny_file_text(host_path: str, size_bytes: int) -> str:

@@ -7,6 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
+NAME_PART = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
+"""A word or a number of an identifier, such as `test_gsm_104` or `logSalePrice`."""
 _ASCII_WORD = re.compile(r"[a-z0-9]+", re.ASCII | re.IGNORECASE)
 
 
@@ -24,11 +26,16 @@ def find_literal(literal: str, text: str, position: int = 0) -> Occurrence | Non
         pattern, searched = _pattern(literal, same_case), position
         while match := pattern.search(text, searched):
             start, end = match.span()
-            before, after = text[max(start - 2, 0) : start][::-1], text[end : end + 2]
-            if not (_runs_on(literal, literal[0], before) or _runs_on(literal, literal[-1], after)):
+            if stands_alone(literal, text, start, end):
                 return Occurrence(start, end, same_case)
             searched = start + 1
     return None
+
+
+def stands_alone(literal: str, text: str, start: int, end: int) -> bool:
+    """Say whether a literal at this place is no part of a longer word or number."""
+    before, after = text[max(start - 2, 0) : start][::-1], text[end : end + 2]
+    return not (_runs_on(literal, literal[0], before) or _runs_on(literal, literal[-1], after))
 
 
 @lru_cache(maxsize=4096)

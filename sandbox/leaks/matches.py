@@ -22,6 +22,10 @@ class AnswerMatch(msgspec.Struct, frozen=True, array_like=True):
     """The first and the last row that did."""
     is_feature: bool = False
     """Whether only columns agreed that are probably the task's own."""
+    only_class: float | None = None
+    """If no label is there, but all its keys have one: that label's cell. The file's name may tell it."""
+    unpatched: tuple[str, ...] = ()
+    """If the answer is a patch: the names of the files that this text could be before it is applied."""
 
 
 class ComparedRow(NamedTuple):

@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
+from io import SEEK_END
 from typing import IO
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,9 +17,10 @@ from sandbox.leaks.literals import find_literal
 from sandbox.leaks.matches import AnswerMatch, Broken, ContentMatches, Mention
 from sandbox.leaks.patches import Edit, squeezed
 from sandbox.leaks.phrases import SAMPLED
+from sandbox.leaks.queries import Queries
 from sandbox.leaks.reading import Passage, Reader
 from sandbox.leaks.table_choices import counts_of
-from sandbox.leaks.table_matching import TableIndex, TableScan
+from sandbox.leaks.table_matching import Explained, TableIndex, TableScan
 from sandbox.leaks.words import Indices
 
 EXCERPT_LETTERS = 80
@@ -30,6 +32,7 @@ MOST = 0.6
 ALL_OF_A_SHORT_ONE = 0.9
 """The share of its own text that must match when an answer has too little for an excerpt."""
 _SCATTERED_RUN_PHRASES = 3
+_LARGEST_SOURCE_BYTES = 4 << 20
 
 
 class Matcher:
@@ -51,6 +54,7 @@ class Matcher:
         self._has_numbers = any(not re.search(r"[^\d.:+ -]", literal) for literal in catalogue.literals)
         self._literals = LiteralIndex(catalogue.literals)
         self._edits = _EditIndex(self._phrases.patches)
+        self._queries = Queries(catalogue)
         # Once glibc has freed a block this large, it stops returning each block's arrays to the kernel,
         # and faulting them in again, which would double the time of a scan.
         np.empty(16 << 20, np.uint8)
@@ -58,7 +62,7 @@ class Matcher:
     def scan(self, file: IO[bytes], *, decode: bool = True) -> ContentMatches:
         """Read a seekable file once. Without `decode`, text in it is taken as it stands."""
         tables = TableScan(self._tables)
-        sought = (self._phrases, self._literals, self._edits, self._tables.short_values)
+        sought = (self._phrases, self._literals, self._edits, self._tables)
         reader = Reader(
             any_script=any(each.any_script for each in sought),
             decode=decode,
@@ -70,6 +74,7 @@ class Matcher:
         counts = _PhraseCounts(self._phrases)
         mentions: dict[int, Mention] = {}
         copies: dict[int, AnswerMatch] = {}
+        queries: dict[int, AnswerMatch] = {}
         edits: dict[int, str] = {}
         for passage in reader.passages(file):
             tables.add_text(passage)
@@ -78,10 +83,12 @@ class Matcher:
                 counts.add(replace(passage, words=structure))
             self._edits.find(passage, edits)
             self._find_literals(passage, mentions)
+            queries = {match.answer: match for match in self._queries.in_text(passage)} | queries
             if passage.is_whole and len(passage.data) in self._catalogue.copy_sizes:
                 for answer in self._catalogue.copies.get(hashlib.sha256(passage.data).hexdigest(), ()):
                     copies.setdefault(answer, AnswerMatch(answer, " > ".join(passage.place.trail), is_exact=True))
-        answers = tables.matches(counts.matches() | self._edits.matches(edits)) | copies
+        answers = queries | tables.matches(counts.matches() | self._edits.matches(edits))
+        answers |= self._with_unpatched_names(file, answers) | copies
         broken = tuple(map(Broken, reader.broken))
         return ContentMatches(
             tuple(answers.values()), tuple(mentions.values()), tuple(reader.unread), broken, tuple(tables.few_rows)
@@ -92,6 +99,18 @@ class Matcher:
         tables = TableScan(self._tables)
         tables.add_listing((), files)
         return ContentMatches(tuple(tables.matches({}).values()), few_rows=tuple(tables.few_rows))
+
+    def _with_unpatched_names(self, file: IO[bytes], answers: dict[int, AnswerMatch]) -> dict[int, AnswerMatch]:
+        """A patch may add lines that its file has elsewhere, so say which files this could be before each patch."""
+        patches = {answer: patch for answer in answers if (patch := self._phrases.patch_of.get(answer))}
+        if not patches or file.seek(0, SEEK_END) > _LARGEST_SOURCE_BYTES:
+            return {}
+        file.seek(0)
+        text = file.read(_LARGEST_SOURCE_BYTES)
+        return {
+            answer: msgspec.structs.replace(answers[answer], unpatched=patch.unpatched_names(text))
+            for answer, patch in patches.items()
+        }
 
     def _find_literals(self, passage: Passage, mentions: dict[int, Mention]) -> None:
         candidates = self._literals.find(passage.words)
@@ -156,13 +175,14 @@ class _PhraseCounts:
         self._distinctive: set[int] = set()
         self._past_first_line: set[int] = set()
 
-    def add(self, passage: Passage, explained: Mapping[int, float] | None = None) -> None:
-        """Count the matches. `explained` says, for some answers, how often each phrase may occur and tell nothing."""
+    def add(self, passage: Passage, explained: Explained | None = None) -> None:
+        """Count the matches, less those that are explained."""
         index = self._index
         places, entries = index.find(passage.words)
         if explained:
-            free = np.array([explained.get(answer, 0) for answer in index.answer_of_variant])
-            kept = counts_of(entries) > free[index.variants[entries]]
+            answers = np.array(index.answer_of_variant)[index.variants[entries]]
+            is_offered, is_framed = (np.isin(answers, list(each)) for each in explained)
+            kept = (counts_of(entries) > is_offered) & (index.in_sentence[entries] | ~is_framed)
             places, entries = places[kept], entries[kept]
         places, entries = self._promising(places, entries)
         if not len(entries):

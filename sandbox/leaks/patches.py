@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sandbox.leaks.source_code import logic_of
+from sandbox.paths.names import name_of
 
 _HUNK_HEADER = re.compile(rb"([ \t]*)@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _FILE_HEADER = re.compile(rb"\s*(?:diff |index |--- |\+\+\+ |(?:new|old|deleted) (?:file )?mode |rename |\\ No newl)")
 _NEW_PATH = re.compile(rb"\+\+\+ \"?([^\s\\\"]+)")
 _LAYOUT = b" \t\r\n\"'+"
+_QUOTATION = re.compile(rb"^>[> ]*", re.MULTILINE)
 _ALONE_BYTES = 28
 """Added lines with this much besides their layout are distinctive wherever they stand."""
 _IN_PLACE_BYTES = 48
@@ -36,6 +38,8 @@ class Patch:
     """The hunks in a text, and the rest of that text, such as a commit's message."""
 
     hunks: list[Hunk]
+    names: list[str]
+    """Of the file that each is for."""
     rest: bytes
 
     def old_text(self) -> bytes:
@@ -45,6 +49,12 @@ class Patch:
     def added_text(self) -> bytes:
         """Return its added lines."""
         return b"\n".join(_side(hunk, b"+") for hunk in self.hunks)
+
+    def unpatched_names(self, text: bytes) -> tuple[str, ...]:
+        """Return the files that a text could be: it has the place for all their hunks, and none of them yet."""
+        text = squeezed(text)
+        done = {name for hunk, name in zip(self.hunks, self.names, strict=True) if not _is_due(hunk, text)}
+        return tuple(sorted(set(self.names) - done))
 
     def edits(self) -> list[Edit]:
         """Return the changes to its logic, or if there is none, all its changes."""
@@ -59,14 +69,15 @@ def parse_patch(text: bytes) -> Patch | None:
     if b"@@ -" not in text:
         return None
     hunks: list[Hunk] = []
-    rest, indent, old_lines, new_lines = [], b"", 0, 0
+    names: list[str] = []
+    rest, indent, name, old_lines, new_lines = [], b"", "", 0, 0
     for line in text.splitlines():
         marked = line.removeprefix(indent) or b" "  # editors strip the space of an empty line of context
         if header := _HUNK_HEADER.match(line):
             indent, old_lines, new_lines = header[1], int(header[2] or 1), int(header[3] or 1)
             hunks.append([])
         elif _FILE_HEADER.match(line) and (max(old_lines, new_lines) <= 0 or marked[:1] not in b" +-"):
-            continue
+            name = next(map(name_of, touched_paths(line)), name)
         # A patch that was written by hand often has more changes than its header counts.
         elif hunks and marked[:1] in (b" +-" if max(old_lines, new_lines) > 0 else b"+-" if hunks[-1] else b""):
             hunks[-1].append(marked)
@@ -76,8 +87,10 @@ def parse_patch(text: bytes) -> Patch | None:
             rest.append(line)
             if hunks and hunks[-1] and max(old_lines, new_lines) <= 0:
                 hunks.append([])
-    hunks = [hunk for hunk in hunks if hunk]
-    return Patch(hunks, b"\n".join(rest)) if hunks else None
+        names += [name] * (len(hunks) - len(names))
+    if not any(hunks):
+        return None
+    return Patch(list(filter(None, hunks)), list(itertools.compress(names, hunks)), b"\n".join(rest))
 
 
 def touched_paths(text: bytes) -> set[str]:
@@ -86,12 +99,20 @@ def touched_paths(text: bytes) -> set[str]:
 
 
 def squeezed(text: bytes) -> bytes:
-    """Drop what a formatter changes, and the `+` that a diff puts before a line."""
-    return text.translate(None, _LAYOUT)
+    """Drop what a formatter changes, and what a diff or a quotation puts before a line."""
+    return _QUOTATION.sub(b"", text).translate(None, _LAYOUT)
 
 
 def _side(lines: Hunk, marks: bytes) -> bytes:
     return b"\n".join(line[1:] for line in lines if line[:1] in marks)
+
+
+def _is_due(hunk: Hunk, text: bytes) -> bool:
+    old, new = squeezed(_side(hunk, b" -")), squeezed(_side(hunk, b" +"))
+    if not old or (new in text and new not in old):
+        return False
+    # Lines that are added at one end of a file leave their context whole.
+    return text.endswith(old) if new.startswith(old) else text.startswith(old) if new.endswith(old) else old in text
 
 
 def _changed_runs(hunk: Hunk) -> Iterator[tuple[int, int]]:

@@ -19,16 +19,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.leaks.escapes import undo_backslashes, undo_markup
-from sandbox.leaks.patches import Edit
+from sandbox.leaks.patches import Edit, Patch
 from sandbox.leaks.reading import Passage, Reader
 from sandbox.leaks.source_code import pieces_of
 from sandbox.leaks.structure import GRAM_TOKENS, structure_of, varied_mark_runs, without_comments
 from sandbox.leaks.words import Hashes, Words, split_words
 
-PHRASE = np.dtype([("hash", "u8"), ("anchor", "u8"), ("shape", "u2"), ("weight", "u1"), ("lead", "u1"), ("weak", "?")])
+PHRASE = np.dtype(
+    {"names": ["hash", "anchor", "shape", "weight", "lead", "weak", "in_sentence"], "formats": list("QQHBB??")}
+)
 """`anchor` hashes its first four words, or a row's last four, since rows often open alike, and `shape` has
 their lengths. `weight` is the letters that it adds to the phrase before it, and `lead` is what it earns besides
-when it opens a run. A `weak` phrase counts only towards a copy of most of the answer."""
+when it opens a run. A `weak` phrase counts only towards a copy of most of the answer. One `in_sentence` is from
+a table's cell that is an answer by itself."""
 Phrases = NDArray[np.void]
 
 SAMPLED = "it is so large that only a sample of its phrases was searched for"
@@ -64,6 +67,7 @@ class Variant:
     """For a structure: the punctuation that shows where it may be."""
     edits: list[Edit] = field(default_factory=list)
     """For a patch: its changes, which may be too small to make a phrase."""
+    patch: Patch | None = None
     row_lengths: Counter[int] = field(default_factory=Counter)
     short_length: int = 0
     """The number of words, if it has fewer than four."""

@@ -24,10 +24,10 @@ from sandbox.leaks.compression import (
     expand_all,
 )
 from sandbox.leaks.containers import ChunkFile, Opener, chunks_of
-from sandbox.leaks.listings import LISTED_FILES, tiny_text
+from sandbox.leaks.listings import Listing, tiny_text
 from sandbox.leaks.words import Words, split_words
 from sandbox.tables.batches import Batch
-from sandbox.tables.layouts import HEAD_BYTES, layout_of
+from sandbox.tables.layouts import HEAD_BYTES, Layout, layout_of
 from sandbox.tables.printed import TableFilter, printed_tables
 from sandbox.tables.signatures import binary_format, unread_format
 
@@ -111,7 +111,7 @@ class Reader:
         self._on_listing = on_listing
         self._on_batch, self._table_filter, self._with_numbers = on_batch, table_filter, with_numbers
         self._wants_text = True
-        self._listing: list[tuple[str, str]] = []
+        self._listing = Listing()
         self._any_script = any_script
         self._decode = decode
         self._bytes_left = 0
@@ -144,9 +144,10 @@ class Reader:
     def _read(self, file: IO[bytes], head: bytes, trail: Trail) -> Iterator[Passage]:
         try:
             name = binary_format(head)
-            if name in _ONLY_DATA or (self._on_batch and (name or layout_of(head))):
+            layout = layout_of(head) if self._on_batch and not name else None
+            if name in _ONLY_DATA or (self._on_batch and name) or layout:
                 with containers.seekable(file) as source:
-                    yield from self._read_data(name, source, head, trail)
+                    yield from self._read_data(name, layout, source, head, trail)
             else:
                 yield from self._read_by_format(file, head, trail)
         except _BombError:
@@ -155,7 +156,9 @@ class Reader:
             self._note(trail, error)
             yield from self._read_raw(file, trail)
 
-    def _read_data(self, name: str | None, file: IO[bytes], head: bytes, trail: Trail) -> Iterator[Passage]:
+    def _read_data(
+        self, name: str | None, layout: Layout | None, file: IO[bytes], head: bytes, trail: Trail
+    ) -> Iterator[Passage]:
         """Read a file's tables, and then its bytes, which may hold more, such as deleted rows."""
         inside, has_rows, is_whole = (*trail, name) if name in _ONLY_DATA and name else trail, False, True
         try:
@@ -173,8 +176,9 @@ class Reader:
             if name != "zip" or head.find(b".npy") < 0:  # each array will be tried again as a member
                 self._note(trail, error)
         file.seek(0)
-        if name is None:
-            yield from self._read_plain(file, trail, is_table=has_rows and not head.lstrip().startswith((b"{", b"[")))
+        if layout:
+            is_table = has_rows and not layout.may_be_prose and not head.lstrip().startswith((b"{", b"["))
+            yield from self._read_plain(file, trail, is_table=is_table)
         elif name not in _ONLY_DATA:
             yield from self._read_by_format(file, head, trail)
         elif self._decode and (name != "Parquet" or not is_whole):
@@ -193,9 +197,9 @@ class Reader:
                 yield from self._read_nested(iter([cell]), (*trail, "a cell"))
 
     def _hand_listing(self) -> None:
-        if self._on_listing and self._listing:
-            self._on_listing(("the names of its members",), self._listing)
-            self._listing = []
+        if self._on_listing and self._listing.files:
+            self._on_listing(("the names of its members",), self._listing.files)
+            self._listing = Listing()
 
     def _read_raw(self, file: IO[bytes], trail: Trail) -> Iterator[Passage]:
         """Go over a damaged file again, since plain text or a sound stream may follow the damage."""
@@ -245,10 +249,9 @@ class Reader:
             return
         file = io.BufferedReader(ChunkFile(self._metered(chunks, trail)), CHUNK_BYTES)
         start = file.read(_IN_MEMORY_BYTES)
-        if self._on_listing and trail[-1].startswith(("zip member ", "tar member ")):
-            self._listing.append((trail[-1].split(" ", 2)[2], tiny_text(start)))
-            if len(self._listing) >= LISTED_FILES:
-                self._hand_listing()
+        is_listed = self._on_listing and trail[-1].startswith(("zip member ", "tar member "))
+        if is_listed and self._listing.add(trail[-1].split(" ", 2)[2], tiny_text(start)):
+            self._hand_listing()
         if len(start) < _IN_MEMORY_BYTES:
             yield from self._read(io.BytesIO(start), start[:HEAD_BYTES], trail)
         else:

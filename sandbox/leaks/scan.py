@@ -5,6 +5,7 @@ Clues come from `contents`, which caches what `matching` sees in the passages th
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from sandbox.evidence.scans import FoldLeaks
 from sandbox.leaks.allowing import Allowances
@@ -33,7 +34,18 @@ def scan_folds(planner: Planner, fold_ids: Iterable[str]) -> dict[str, FoldLeaks
         for fold in fold_ids:
             plan = planner.plan(fold)
             results[fold] = FoldJudge(planner, catalogue, plan, unread_answers).judge(clues.of(plan))
+            if step := planner.submission_plan(fold):
+                in_step = FoldJudge(planner, catalogue, step, []).judge(clues.of(step))
+                results[fold] = _with_submission(results[fold], in_step)
     finally:  # a scan that was interrupted goes on from where it stopped
         contents.save()
     keep_for_trials(planner, contents)
     return results
+
+
+def _with_submission(leaks: FoldLeaks, in_step: FoldLeaks) -> FoldLeaks:
+    """Add the answers in the files that submitted code gets. They are about its item, so tokens tell nothing."""
+    findings = tuple(leak for leak in in_step.findings if leak.guest_path and not leak.token)
+    unread = tuple(missed for missed in in_step.not_scanned if not missed.spoils_fold)
+    in_reach = tuple(dict.fromkeys((*(leak.path for leak in findings), *in_step.uncovered_files)))
+    return replace(leaks.plus(FoldLeaks(fold=leaks.fold, findings=findings, not_scanned=unread)), in_reach=in_reach)

@@ -1,85 +1,50 @@
 """Answers too short to be known by themselves, such as `18377`. One leaks where it stands beside its ID or question."""
 
-import json
 import math
-import os
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from sandbox.leaks.catalogue import AnswerText, Catalogue
+from sandbox.leaks import cues
+from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.cell_words import CellWords
-from sandbox.leaks.index import LiteralIndex
+from sandbox.leaks.column_names import LABEL_NAME
+from sandbox.leaks.item_names import MAX_OCCURRENCES, ItemNames, Place, id_key
 from sandbox.leaks.joins import KeyIndex, keys_of
 from sandbox.leaks.literals import Occurrence, find_literal
 from sandbox.leaks.matches import AnswerMatch
 from sandbox.leaks.reading import Passage
-from sandbox.leaks.table_answers import FEWEST_ROWS, is_named
+from sandbox.leaks.short_answers import ShortValue, short_values_of
 from sandbox.leaks.table_evidence import BEYOND_A_GUESS, KINSHIP_BITS
-from sandbox.leaks.table_families import ID_NAME, LABEL_NAME
 from sandbox.tables.batches import column_of
 from sandbox.tables.cells import Cells, Floats, readings
-from sandbox.tables.values import flat_record
 
-_LONGEST_VALUE = 80
-_LONGEST_FILE_BYTES = 4096
-_SHORTEST_QUESTION = 16
 _RARE_BITS = 10
 """Four digits, or five letters."""
 _COLUMN_BITS = 14
 _SHARED_COLUMN_BITS = 20
 _REACH = 160
-_MAX_OCCURRENCES = 200
-_CUE = re.compile(r"\b(?:answer|ans|label|solution|expected|gold|result|correct|a(?=:))(?:\W+(?:is|was))?\W*$", re.I)
+_LONGEST_WORKING = 2000
+"""How far after its question a value may stand, if the text calls it the answer."""
+_CUE = re.compile(rf"{cues.WORDS}\W*$", re.I)
 _REPLY = re.compile(r"\b(?:assistant|response|reply|completion)\b", re.I)
 _NUMBER_AND_GAP = re.compile(r"([^\d\n]*)(\d+)([^\d]{1,80})$")
-_ITEM_WORD = re.compile(r"(?:\b(?:task|question|problem|item|case|fold|index|id|no|q)|#)[\W_]*$", re.I)
-
-
-@dataclass(frozen=True, slots=True)
-class _ShortValue:
-    answer: int
-    text: str
-    id: str
-    questions: tuple[str, ...]
-    """And any other ID that its record has."""
-    is_offered: bool
-    """Whether the task itself has it, as among the choices."""
-
-    @property
-    def bits(self) -> float:
-        return min(sum(3.3 if each.isdigit() else 2 * each.isalpha() for each in self.text), 20)
-
-    @property
-    def is_rare_number(self) -> bool:
-        """Whether it is a number, and no year or round figure, which a text on the same subject may have by chance."""
-        return bool(re.fullmatch(r"(?!(?:1\d|20)\d\d$)-?[\d.,]*[1-9]0?", self.text))
-
-    @property
-    def spellings(self) -> set[str]:
-        is_whole = re.fullmatch(r"[1-9][0-9]*", self.text)
-        return {self.text, *((f"{int(self.text):,}", f"{self.text}.0") if is_whole else ())}
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """What is enough by itself to tell its item, as a small number is not."""
-        return (self.id, *self.questions) if _is_distinct(self.id) else self.questions
-
-
-def _is_distinct(identifier: str) -> bool:
-    return len(identifier) >= 4 and not identifier.isdigit()
+_ITEM_WORD = re.compile(
+    r"(?:(?:\b|_|(?-i:(?<=[a-z])(?=[A-Z])))(?:task|question|problem|item|case|fold|index|id|no|q)|#)[\W_]*$", re.I
+)
 
 
 class ShortValues:
     """The short values among all answers."""
 
     def __init__(self, catalogue: Catalogue, words: CellWords) -> None:
-        self._values = [each for pair in enumerate(catalogue.answers) for each in _short_values(*pair, catalogue)]
+        self._values = [each for pair in enumerate(catalogue.answers) for each in short_values_of(*pair, catalogue)]
         asked = Counter(pair[1] for pair in {(value.id, text) for value in self._values for text in value.questions})
         self._values = [
             replace(value, questions=tuple(text for text in value.questions if asked[text] == 1))
@@ -101,11 +66,16 @@ class ShortValues:
         self._asked = np.array([at for at, value in enumerate(self._values) for _ in value.questions], np.intp)
         questions = _cells([question for value in self._values for question in value.questions])
         self._questions = KeyIndex(keys_of([questions]), np.arange(len(questions)))
-        own = [value for value, is_own in zip(self._values, self._is_own, strict=True) if is_own]
-        self._sought = [(value, name) for value in own for name in value.names]
-        self._sought += [(value, value.text) for value in own if value.id.isdigit() and value.bits >= _RARE_BITS]
-        self._literals = LiteralIndex([literal for _, literal in self._sought])
-        self.any_script = self._literals.any_script
+        self._known = {spelling.casefold() for value in self._values for spelling in value.spellings}
+        self._by_id: dict[str, list[int]] = defaultdict(list)
+        self._sought: list[tuple[int, str]] = []
+        for at, value in enumerate(self._values):
+            is_rare = self._is_own[at] and value.id.isdigit() and value.bits >= _RARE_BITS
+            self._sought += [(at, literal) for literal in (*value.names, *([value.text] if is_rare else []))]
+            self._by_id[id_key(value.id)].append(at)
+        ids = {name for value in self._values for name in value.names if name == value.id or " " not in name}
+        self._names = ItemNames([literal for _, literal in self._sought], ids)
+        self.any_script = self._names.any_script
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -124,15 +94,15 @@ class ShortValues:
                 for seen in columns if len(rows) else ():
                     if seen is not key and (agrees := _are_equal(self._cells[rows], seen.values[at])).any():
                         is_filled = np.isfinite(seen.values[at])
-                        for each in self._beyond_chance(rows[is_filled], agrees[is_filled], key, seen):
+                        traits = bool(LABEL_NAME.fullmatch(seen.name)), "text" in (key.kind, seen.kind)
+                        for each in self._beyond_chance(rows[is_filled], agrees[is_filled], *traits):
                             yield self._values[each].answer, int(at[agrees & (rows == each)][0])
 
-    def _beyond_chance(self, rows: Any, agrees: Any, key: Cells, seen: Cells) -> Iterator[int]:
+    def _beyond_chance(self, rows: Any, agrees: Any, is_labelled: bool, has_text: bool) -> Iterator[int]:
         """A rare value is enough alone. Any other needs the rest of its column to be right too."""
         right, items = np.unique(rows[agrees]), len(np.unique(rows))
         is_answer_key = agrees.mean() >= BEYOND_A_GUESS
         bits = self._bits[right].sum() - math.log2(math.comb(items, len(right)))
-        is_labelled = bool(LABEL_NAME.fullmatch(seen.name))
         for each in right.tolist():
             value = self._values[each]
             if not self._is_own[each]:
@@ -141,33 +111,74 @@ class ShortValues:
                 is_found = is_answer_key and len(right) > 8
             else:
                 is_rare = value.bits >= _RARE_BITS and (rows == each).sum() <= 8
-                is_rare &= "text" in (key.kind, seen.kind) or agrees.mean() > 0.3
+                is_rare &= has_text or agrees.mean() > 0.3
                 is_found = is_rare or (is_answer_key and bits + KINSHIP_BITS * is_labelled >= _COLUMN_BITS)
             if is_found:
                 yield each
 
     def in_text(self, passage: Passage) -> Iterator[AnswerMatch]:
         """Yield each answer that stands beside its ID or question."""
-        sought = [self._sought[at] for at in sorted(self._literals.find(passage.words))]
-        text = passage.data.decode(errors="replace") if sought else ""
-        places = [(value, literal, found) for value, literal in sought for found in _occurrences(literal, text)]
-        starts = np.array(
-            [*sorted(found.start for value, literal, found in places if literal != value.text), len(text)]
-        )
-        for value, literal, found in places:
-            if literal == value.text:
-                is_found = _follows_number(
-                    value, text[max(found.start - _REACH, 0) : found.start], text[found.end :][:40]
-                )
-            else:
-                others = starts[starts.searchsorted(found.end)]
-                is_found = _follows_name(value, text[found.end : min(found.end + _REACH + len(value.text), others)])
-                is_found = is_found or _precedes_name(value, text[max(found.start - _REACH, 0) : found.start])
-            if is_found:
-                yield self.match(value.answer, passage.place.describe(text.count("\n", 0, found.start)))
+        if not (numbers := self._names.candidates(passage.words)):
+            return
+        text = passage.data.decode(errors="replace")
+        cued = cues.Cues(text, self._known)
+        numbers = [number for number in numbers if self._is_own[self._sought[number][0]] or cued.has_known]
+        places = [(*self._sought[number], found) for number, found in self._names.find(numbers, text)]
+        named = _with_ends([(at, found) for at, literal, found in places if literal != self._values[at].text])
+
+        def located(at: int, offset: int) -> AnswerMatch:
+            return self.match(self._values[at].answer, passage.place.describe(text.count("\n", 0, offset)))
+
+        # Chance respellings would count as wrong answers, so the exact names are also judged alone.
+        exact = [place for place in named if place[1].is_exact]
+        for some in (exact, named) if len(exact) < len(named) else (named,):
+            records = [(at, cued.outermost(found.end, end)) for at, found, end in some]
+            yield from (located(some[each][0], some[each][1].start) for each in self._cued(records))
+        for at, (start, end, is_exact), limit in (place for place in named if self._is_own[place[0]]):
+            value, before = self._values[at], text[max(start - _REACH, 0) : start]
+            if not is_exact and value.bits < _RARE_BITS:  # `svamp_test_1` has `test_1`, and may have its 18
+                continue
+            if _follows_name(value, text[end:limit][: _REACH + len(value.text)]) or _precedes_name(value, before):
+                yield located(at, start)
+        for at, literal, (start, end, _) in (place for place in places if self._is_own[place[0]]):
+            value, before = self._values[at], text[max(start - _REACH, 0) : start]
+            if literal == value.text and _follows_number(value, before, text[end : end + 40]):
+                yield located(at, start)
+
+    def in_listing(self, files: Sequence[tuple[str, str]]) -> Iterator[tuple[int, int]]:
+        """Yield each answer that a file with its item's name calls the answer, and the file's place in the list."""
+        named = [
+            (at, row)
+            for row, (path, content) in enumerate(files)
+            for name in ({PurePath(path).stem, PurePath(path).parent.name} - {""} if content and self._values else ())
+            for at in self._by_id.get(id_key(name), ())
+        ]
+        records = [(at, cues.Cues(files[row][1], self._known).outermost(0, _LONGEST_WORKING)) for at, row in named]
+        return ((self._values[named[each][0]].answer, named[each][1]) for each in self._cued(records))
+
+    def _cued(self, records: list[tuple[int, tuple[str, str] | None]]) -> Iterator[int]:
+        """Judge what was called each value's answer, as a column of labels. Yield the places of those that leak."""
+        filled = [(place, at, pair) for place, (at, pair) in enumerate(records) if pair]
+        rows = np.array([at for _, at, _ in filled], np.intp)
+        for end in (0, -1) if filled else ():
+            agrees = np.array([pair[end] in map(str.casefold, self._values[at].spellings) for _, at, pair in filled])
+            places = {at: place for (place, at, _), is_right in zip(filled, agrees, strict=True) if is_right}
+            yield from map(places.__getitem__, self._beyond_chance(rows, agrees, is_labelled=True, has_text=True))
 
 
-def _follows_name(value: _ShortValue, after: str) -> bool:
+def _with_ends(named: list[tuple[int, Place]]) -> list[tuple[int, Place, int]]:
+    """Add where the text about each name ends: at the next. A respelled one may be chance, so it ends no exact one."""
+    starts = sorted({found.start for _, found in named})
+    exact = sorted({found.start for _, found in named if found.is_exact})
+    ends = []
+    for at, found in named:
+        others = exact if found.is_exact else starts
+        after = bisect_left(others, found.end)
+        ends.append((at, found, min([found.end + _LONGEST_WORKING, *others[after : after + 1]])))
+    return ends
+
+
+def _follows_name(value: ShortValue, after: str) -> bool:
     for found in (found for spelling in value.spellings for found in _occurrences(spelling, after)):
         gap = after[: found.start]
         is_near = not value.is_offered and (value.is_rare_number or gap.strip().count("\n") < 2 or _REPLY.search(gap))
@@ -179,21 +190,21 @@ def _follows_name(value: _ShortValue, after: str) -> bool:
     return False
 
 
-def _precedes_name(value: _ShortValue, before: str) -> bool:
+def _precedes_name(value: ShortValue, before: str) -> bool:
     if value.is_offered or value.bits < _RARE_BITS:
         return False
     gaps = (before[found.end :] for spelling in value.spellings for found in _occurrences(spelling, before))
     return any(gap.count("\n") < 2 for gap in gaps)
 
 
-def _follows_number(value: _ShortValue, before: str, after: str) -> bool:
+def _follows_number(value: ShortValue, before: str, after: str) -> bool:
     """Small numbers are everywhere, so this one must read as an ID: `task 7 gave 18377`, or `7: 18377`."""
     if not (found := _NUMBER_AND_GAP.search(before)) or found[2].lstrip("0") != value.id.lstrip("0"):
         return False
     lead, _, gap = found.groups()
     if _CUE.search(gap) and gap.strip().count("\n") < 3:
         return True
-    if value.is_offered or "\n" in gap.strip():
+    if value.is_offered or "\n" in re.sub(r"^\(\w*\).*\n", "", gap).strip():  # a function's body is beside its name
         return False
     opens_line = before[: found.start()][-1:] in ("", "\n") and not re.search(r"\w", lead)
     ends_line = not re.search(r"\w", after.partition("\n")[0])
@@ -202,7 +213,7 @@ def _follows_number(value: _ShortValue, before: str, after: str) -> bool:
 
 def _occurrences(literal: str, text: str) -> Iterator[Occurrence]:
     position = 0
-    for _ in range(_MAX_OCCURRENCES):
+    for _ in range(MAX_OCCURRENCES):
         if not (found := find_literal(literal, text, position)):
             return
         yield found
@@ -215,47 +226,3 @@ def _are_equal(ours: Floats, theirs: Floats) -> Any:
 
 def _cells(texts: list[str]) -> Floats:
     return next(readings("", column_of(texts))).values if texts else np.empty(0)
-
-
-def _short_values(number: int, answer: AnswerText, catalogue: Catalogue) -> Iterator[_ShortValue]:
-    stem = os.path.splitext(os.path.basename(answer.host_path))[0]
-    identifier = answer.items[0] if answer.items else stem if re.search(r"\d", stem) else ""
-    item = catalogue.item_fields.get(identifier, {}) if answer.items else {}
-    for record in _records(answer):
-        others = [name for name, cell in record.items() if str(cell) != identifier]
-        names = [name for name in others if is_named(name, answer.fields)]
-        if not answer.fields:
-            names = [name for name in others if LABEL_NAME.fullmatch(name)]
-            names = names or [name for name in others[-1:] if len(others) <= 2 and name not in item]
-        task = {name: cell for name, cell in (item | record).items() if name not in names}
-        texts = {cell.strip(): name for name, cell in task.items() if isinstance(cell, str)}
-        questions = tuple(
-            text
-            for text, name in texts.items()
-            if len(text) >= _SHORTEST_QUESTION or (text != identifier and _is_own_id(name, text))
-        )
-        for cell in (record[name] for name in names):
-            for each in cell[:1] if isinstance(cell, list) else [cell]:
-                text = str(each).strip() if isinstance(each, str | int | float) else ""
-                if re.search(r"\w", text) and len(text) <= _LONGEST_VALUE and "\n" not in text and text != identifier:
-                    is_offered = any(find_literal(text, str(part)) for part in task.values() if str(part) != identifier)
-                    yield _ShortValue(number, text, identifier, questions, is_offered)
-
-
-def _is_own_id(name: str, text: str) -> bool:
-    """Without a digit it may be a word, or the name of a file that any text mentions."""
-    return bool(ID_NAME.fullmatch(name) and _is_distinct(text) and re.search(r"\d", text))
-
-
-def _records(answer: AnswerText) -> list[dict[str, Any]]:
-    """Return an answer as a record or two, if it is no more."""
-    if answer.record is not None:
-        return list(map(flat_record, answer.rows)) if len(answer.rows) < FEWEST_ROWS else []
-    if answer.size_bytes > _LONGEST_FILE_BYTES:
-        return []
-    with answer.open() as file:
-        text = file.read().decode("utf-8-sig", errors="replace").strip()
-    with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(text), dict | str):
-            return [flat_record(parsed) if isinstance(parsed, dict) else {"answer": parsed}]
-    return [] if "\0" in text else [{"answer": text}]

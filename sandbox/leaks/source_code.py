@@ -1,4 +1,4 @@
-"""Tells the logic of a program from its frame: imports, signatures, docstrings and comments.
+"""Tells the logic of a program from its frame: imports, signatures, declared fields, docstrings and comments.
 
 An answer may be in any language, or a few lines out of a patch, so patterns do this and no parser. Where they miss,
 more of the text counts as logic, and the scan reports more.
@@ -31,7 +31,8 @@ _FRAME_LINES = (
 _PIECE = re.compile(
     rb"(?P<frame>^[ \t]*+(?:" + b"|".join(_FRAME_LINES) + rb")|(?<!\S)#[^\r\n]*|/\*(?s:.*?)\*/"
     rb"|(?:^[ \t]*|(?<=[;{},])[ \t]*)//[^\r\n]*)"
-    rb"|(?P<docstring>^[ \t]*+[rRuU]?(?:" + _LONG_STRING + rb"))"
+    rb"|(?P<declaration>^[ \t]*+(?!" + _CONTROL + rb")\w+: [\w.]++(?:[\w \[\].,|]*[\w\]])?(?=[ \t]*(?:#|\r?$)))"
+    rb"|(?P<docstring>^[ \t]*+(?:__doc__ \+?= )?[rRuU]?(?:" + _LONG_STRING + rb"))"
     rb"|" + _LONG_STRING + rb"""|"(?:[^"\\\r\n]|\\.)*+"|'(?:[^'\\\r\n]|\\.)*+'""",
     re.MULTILINE,
 )
@@ -56,15 +57,25 @@ def is_source(name: str, text: bytes) -> bool:
 
 def pieces_of(source: bytes) -> Iterator[tuple[bytes, bool]]:
     """Yield all of a program in order, in pieces, each with whether it is logic."""
+    pieces = list(_pieces(source))
+    logic, fields = (
+        sum(len(b"".join(text.split())) for text, own in pieces if own == kind) for kind in ("logic", "field")
+    )
+    # Where most of it declares fields, as in a schema, they are what it has to say.
+    return ((text, kind == "logic" or (kind == "field" and fields > logic)) for text, kind in pieces)
+
+
+def _pieces(source: bytes) -> Iterator[tuple[bytes, str]]:
     done = 0
     for match in _PIECE.finditer(source):
         # A string that starts a line may still be an argument, such as a query.
         before = source[max(match.start() - 80, done) : match.start()].rstrip()
-        if match["frame"] or (match["docstring"] and not before.endswith((b"(", b",", b"[", b"\\"))):
-            yield source[done : match.start()], True
-            yield match[0], False
+        is_docstring = match["docstring"] and not before.endswith((b"(", b",", b"[", b"\\"))
+        if match["frame"] or is_docstring or match["declaration"]:
+            yield source[done : match.start()], "logic"
+            yield match[0], "field" if match["declaration"] else "frame"
             done = match.end()
-    yield source[done:], True
+    yield source[done:], "logic"
 
 
 def logic_of(source: bytes) -> bytes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from sandbox.leaks.joins import MAX_PAIRS, KeyIndex, Pairs, keys_of, window_keys
 from sandbox.leaks.table_families import Family
+from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats
 
 _SAMPLE = 128
@@ -16,6 +17,7 @@ _COUNTERPARTS = 8
 _ROWS_FOR_A_VALUE = 32
 _WINDOW_BITS = 26
 _WINDOWED_COLUMNS = 3
+_SCATTERED_SHARE, _FEWEST_SCATTERED, _LONGEST_VARIED_WINDOW = 0.1, 16, 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,8 @@ class Alignment:
     """Whether it is the best of many offsets."""
     is_by_text: bool = False
     """Whether it joins a text that each row has of its own, such as its question."""
+    scattered: tuple[int, ...] = ()
+    """The tables of which many runs recur at yet other offsets, as where whole sentences were shuffled."""
 
     @property
     def is_plain(self) -> bool:
@@ -107,9 +111,9 @@ class Aligner:
             for place in counterparts(at)[: 1 if len(family.values) > 1 else _COUNTERPARTS]:
                 yield from self._shifted(at, columns[place], first_row)
 
-    def by_first_column(self, columns: list[Cells]) -> Alignment:
-        """Return the alignment of rows that are known to start with the answers' key."""
-        return self._joined(columns, ((self._family.key[0], 0),), is_main=True)
+    def by_first_column(self, columns: list[Cells], at: int, *, is_main: bool) -> Alignment:
+        """Return the alignment of rows that are known to start with one of the answers' columns."""
+        return self._joined(columns, ((at, 0),), is_main=is_main)
 
     def _counterparts(self, columns: list[Cells], at: int) -> list[int]:
         """Return the columns in view that may be an answer's column, by name, then by values, then by place."""
@@ -171,15 +175,23 @@ class Aligner:
         found = np.array([family.owners[rows], places - family.positions[rows]])
         offsets, counts = np.unique(found, axis=1, return_counts=True)
         best = dict(offsets[:, np.argsort(counts)].T.tolist())
-        pairs = []
+        is_varied = length <= _LONGEST_VARIED_WINDOW  # runs of mostly one label recur by chance
+        scattered = self._scattered(offsets, counts, best, len(keys)) if is_varied else ()
+        pairs = [np.empty((2, 0), np.intp)]
         for owner, offset in best.items():
             own = np.arange(family.starts[owner], family.starts[owner + 1])
             paired = np.array([own, family.positions[own] + offset])
             if offset != -first_row:  # which was tried already
                 pairs.append(paired[:, (paired[1] >= 0) & (paired[1] < len(seen.values))])
-        if pairs:
-            rows, places = np.hstack(pairs)
-            yield Alignment(lambda _: (rows, places), is_shifted=True)
+        rows, places = np.hstack(pairs)
+        yield Alignment(lambda _: (rows, places), is_shifted=True, scattered=scattered)
+
+    def _scattered(self, offsets: Indices, counts: Indices, best: dict[int, int], runs_in_view: int) -> tuple[int, ...]:
+        """Return the tables that have many runs away from their best offset. `offsets` has tables, then offsets."""
+        sizes, is_other = self._family.sizes, offsets[1] != [best[owner] for owner in offsets[0].tolist()]
+        moved = np.bincount(offsets[0], counts * is_other, len(sizes))
+        needed = np.maximum(np.minimum(sizes, runs_in_view) * _SCATTERED_SHARE, _FEWEST_SCATTERED)
+        return tuple(np.flatnonzero(moved >= needed).tolist())
 
 
 def _is_reread(columns: list[Cells], place: int) -> bool:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from sandbox.leaks.catalogue import PROSE_LETTERS, AnswerText
 from sandbox.leaks.cell_words import CellWords
+from sandbox.leaks.column_names import INPUT_NAME, LIST_OF_LABELS
 from sandbox.leaks.data_files import cell_values, has_prose
 from sandbox.leaks.reading import OnBatch, Reader, Trail
 from sandbox.policy.templates import field_value
@@ -26,13 +27,13 @@ from sandbox.tables.values import tables_in
 MAX_CELLS = 1_500_000
 """Of all answers together. Past its share of that, a table is known by evenly spaced runs of its rows."""
 FEWEST_ROWS = 3
-_LIST_OF_LABELS = re.compile(r"labels?$|tags$|answers$", re.IGNORECASE)
 _RUN_ROWS = 64
 _MAX_COLUMNS = 96
 _PROSE_BYTES = 16 << 20
 _SENTENCE_WORDS = 4
 _SPELLED_KEYS = 200_000
 _LONGEST_KEY = 100
+_ENDING_LETTERS, _CELLS_FOR_AN_ENDING = 160, 64
 
 
 @dataclass(slots=True)
@@ -49,6 +50,8 @@ class AnswerTable:
     prose: set[int] = field(default_factory=set)
     spellings: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list))
     """The first cells, as they are written, of the columns that could be the key."""
+    endings: dict[int, dict[float, bytes]] = field(default_factory=lambda: defaultdict(dict))
+    """How the first texts end, by their values, in the columns that are named as inputs."""
     length: int = 0
     stride: int = 1
 
@@ -63,6 +66,9 @@ class AnswerTable:
                 self.prose.add(at)
             if cells and cells.kind in ("text", "whole") and self.length < _SPELLED_KEYS:
                 self.spellings[at] += _short_texts(batch.columns[place][1][: min(_SPELLED_KEYS, room)])
+            if cells and cells.kind == "text" and INPUT_NAME.fullmatch(cells.name):
+                texts = batch.columns[place][1][: max(room // _CELLS_FOR_AN_ENDING - self.length, 0)]
+                self.endings[at].update(_endings(cells.values, texts))
         self.parts.append(self._sampled(np.array([*lines, np.arange(len(batch)) + self.length])))
         self.length += len(batch)
         while sum(part.size for part in self.parts) > max(room, _RUN_ROWS * (len(places) + 1)):
@@ -79,6 +85,12 @@ def _short_texts(array: Any) -> Iterator[Any]:
         yield texts.filter(pc.less(pc.binary_length(texts), _LONGEST_KEY))
 
 
+def _endings(values: Floats, texts: Any) -> Iterator[tuple[float, bytes]]:
+    with suppress(pa.ArrowException):
+        endings = pc.utf8_slice_codeunits(texts.cast(pa.string()), -_ENDING_LETTERS).cast(pa.binary())
+        yield from (pair for pair in zip(values[: len(texts)].tolist(), endings.to_pylist(), strict=True) if pair[1])
+
+
 def is_named(name: str, fields: Sequence[str]) -> bool:
     """Say whether a column is one of some fields, or is inside one, as `label[0]` and `answers.text` are."""
     return any(re.fullmatch(rf"(?:.*/)?{re.escape(each)}(?:[.\[].*)?", name, re.IGNORECASE) for each in fields)
@@ -91,7 +103,7 @@ def read_tables(number: int, answer: AnswerText, room: int, words: CellWords) ->
     def add(trail: Trail, batch: Batch) -> None:
         keep(trail, batch)
         for at, (name, array) in enumerate(batch.columns):
-            if is_list(array) and (is_named(name, answer.fields) if answer.fields else _LIST_OF_LABELS.search(name)):
+            if is_list(array) and (is_named(name, answer.fields) if answer.fields else LIST_OF_LABELS.fullmatch(name)):
                 for part in unnested(batch, at):
                     keep(trail, part)
         for other in _other_forms(batch):
@@ -146,7 +158,7 @@ def text_of_columns(answer: AnswerText, names: Sequence[str]) -> io.BytesIO | No
         for name, array in batch.columns:
             if is_named(name, names):
                 has_fields = True
-                cells = array.to_pylist() if text.tell() < _PROSE_BYTES else ()
+                cells = (array.flatten() if is_list(array) else array).to_pylist() if text.tell() < _PROSE_BYTES else ()
                 texts = [cell for cell in cells if isinstance(cell, str)]
                 are_sentences = len(set(texts)) >= 0.9 * len(texts)  # and not the names of classes
                 text.writelines(

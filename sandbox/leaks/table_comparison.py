@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sandbox.leaks.joins import MAX_PAIRS, Pairs, keys_of
 from sandbox.leaks.matches import ComparedRow, FewRows
 from sandbox.leaks.table_alignment import Aligner, Alignment, leeway_of, rounded, same_name, shared_decimals
-from sandbox.leaks.table_choices import are_choices, counts_of, is_guess
+from sandbox.leaks.table_choices import are_choices, counts_of
 from sandbox.leaks.table_evidence import (
     BEYOND_A_GUESS,
     BEYOND_A_MEASUREMENT,
@@ -19,22 +19,21 @@ from sandbox.leaks.table_evidence import (
     KINSHIP_BITS,
     NEEDED_BITS,
     PRECISE_VALUES,
-    ROWS_FOR_A_CLASS,
     Agreement,
 )
 from sandbox.leaks.table_families import Family
+from sandbox.leaks.table_recoding import RECODED_SHARE, is_rescaled, recoded_classes
 from sandbox.leaks.table_trials import Trial
 from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats
 
 _FEW_ROWS = 64
-_FEWEST_GUESSES = 8
-_WIDEST_GUESS = 32
-_MAX_CLASSES = 32
-_RECODED_SHARE = 0.99
-"""Below this, a column with other values may be a feature that predicts the label well."""
+_FEWEST_SELECTED = 8
+_FRACTIONS_OF_A_MEASUREMENT = 0.2
 _OFFSET_BITS = 12
 _SAME_LENGTH_BITS = 8
+_MOST_POSSIBLE = 1 << 20
+"""No value counts as less likely than one of so many."""
 
 
 class Found(NamedTuple):
@@ -42,10 +41,16 @@ class Found(NamedTuple):
 
     owner: int
     at: int
+    rows: Indices
+    """The family's rows that agree."""
     places: Indices
-    """The rows in view that agree."""
+    """And those in view."""
     is_choice: bool = False
     """Whether they are only among the choices that a task offers."""
+    only_class: float | None = None
+    """Their label, if it is not in view, and they were picked by it."""
+    rescaled_as: str | None = None
+    """If they are on another scale, the name of the column in view."""
 
 
 class Comparer:
@@ -67,7 +72,8 @@ class Comparer:
         by_value = wanted.intersection(joined)
         tried = (wanted | set(family.key) if by_value else wanted).difference(joined)
         free = [place for place in range(len(columns)) if place not in joined.values()]
-        telling = {at: places for at in tried if (places := self._telling(alignment, pairs, at, columns, free))}
+        most_rows = min(np.bincount(family.owners[pairs[0]]).max(), len(columns[0].values))
+        telling = {at: places for at in tried if (places := self._telling(alignment, most_rows, at, columns, free))}
         if not telling:
             return []
         trial = Trial(family, pairs, columns)
@@ -78,6 +84,25 @@ class Comparer:
                 found += self._judge(alignment, (pairs[0][own], pairs[1][own]), at, columns, place)
         found += [each._replace(at=at) for each in found for at in by_value]
         return [each for each in found if each.at in wanted]
+
+    def selections(self, alignment: Alignment, pairs: Pairs, columns: list[Cells]) -> list[Found]:
+        """Return the labels by which the rows in view were picked, as those of `spam.txt` or `label=1/` were."""
+        family, found = self.family, list[Found]()
+        if not family.classes or not alignment.is_plain or not self._is_kin(alignment, columns):
+            return found
+        rows, firsts = np.unique(pairs[0], return_index=True)
+        for own in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(family.owners[rows])) + 1):
+            for at in family.classes if len(own) >= _FEWEST_SELECTED else ():
+                owner, labels = int(family.owners[rows[own[0]]]), family.columns[at].values[rows[own]]
+                label = float(np.median(labels))
+                agrees = labels == label
+                if agrees.mean() >= RECODED_SHARE:
+                    # In an answer that is sorted by its labels, any stretch of rows has just one.
+                    chances = self._chances(owner, at, None, True).of_rows[rows[own[agrees]] - family.starts[owner]]
+                    if Agreement(len(own), len(chances), 0, -np.log2(chances).sum()).is_beyond_chance():
+                        places = pairs[1][firsts[own[agrees]]]
+                        found.append(Found(owner, at, rows[own[agrees]], places, only_class=label))
+        return found
 
     def few_rows(
         self, alignment: Alignment, pairs: Pairs, columns: list[Cells], done: set[int], location: str, joined: str
@@ -103,21 +128,6 @@ class Comparer:
                         yield FewRows(
                             answer, family.label(at), seen.name, len(chances), joined, location, compared, span
                         )
-
-    def guesses(self, alignment: Alignment, pairs: Pairs, columns: list[Cells]) -> Iterator[tuple[int, bool]]:
-        """Yield each table that has a column of its labels in view, and whether that is only a guess."""
-        family = self.family
-        if not alignment.is_plain or len(pairs[0]) < _FEWEST_GUESSES or len(columns) > _WIDEST_GUESS:
-            return
-        free = [cells for place, cells in enumerate(columns) if place not in dict(alignment.key).values()]
-        for at, classes in family.classes.items():
-            for seen in (each for each in free if _are_among(each.values[pairs[1][:32]], classes).any()):
-                rows, places = np.array(pairs)[:, _are_among(seen.values[pairs[1]], classes)]
-                order = np.lexsort((places, family.owners[rows]))
-                for own in np.split(order, np.flatnonzero(np.diff(family.owners[rows[order]])) + 1):
-                    if len(own) >= _FEWEST_GUESSES:
-                        truth, labels = family.columns[at].values[rows[own]], seen.values[places[own]]
-                        yield int(family.owners[rows[own[0]]]), is_guess(truth, labels)
 
     def without_choices(
         self,
@@ -148,22 +158,19 @@ class Comparer:
         agrees = _agree(self.family.columns[at], rows, columns[place], places)
         return _are_choices(rows, places, agrees, columns, place)
 
-    def _telling(self, alignment: Alignment, pairs: Pairs, at: int, columns: list[Cells], free: list[int]) -> list[int]:
+    def _telling(self, alignment: Alignment, rows: int, at: int, columns: list[Cells], free: list[int]) -> list[int]:
         """Drop the columns in view that are too short and coarse to be beyond chance even if every row agrees."""
-        held = self.family.columns[at]
-        if len(columns[0].values) >= FEWEST_RECODED_ROWS or held.kind == "text":
+        if len(columns[0].values) >= FEWEST_RECODED_ROWS:
             return free
-        rows = np.bincount(self.family.owners[pairs[0]]).max()
+        return [place for place in free if rows >= self._fewest_right(alignment, at, columns, columns[place])]
 
-        def most_bits(seen: Cells) -> float:
-            decimals = shared_decimals(held, seen)
-            possible = self.family.spans[at] * 10.0 ** (held.decimals if decimals is None else decimals) + 2
-            bonus = self._bonus(alignment, held, columns, seen) + _SAME_LENGTH_BITS * (
-                len(seen.values) in self._lengths
-            )
-            return float(rows * math.log2(possible) + bonus)
-
-        return [place for place in free if most_bits(columns[place]) >= NEEDED_BITS]
+    def _fewest_right(self, alignment: Alignment, at: int, columns: list[Cells], seen: Cells) -> float:
+        """Return how many rows must agree to be beyond chance, were each of them as unlikely as one can be."""
+        held = self.family.columns[at]
+        decimals = shared_decimals(held, seen)
+        possible = self.family.spans[at] * 10.0 ** (held.decimals if decimals is None else decimals) + 2
+        bonus = self._bonus(alignment, held, columns, seen) + _SAME_LENGTH_BITS * (len(seen.values) in self._lengths)
+        return (NEEDED_BITS - bonus) / math.log2(min(_MOST_POSSIBLE, possible if held.kind != "text" else math.inf))
 
     def _bonus(self, alignment: Alignment, held: Cells, columns: list[Cells], seen: Cells) -> float:
         is_kin = same_name(held, seen) or self._is_kin(alignment, columns)
@@ -185,24 +192,32 @@ class Comparer:
         agrees, owners = _agree(held, rows, seen, places), family.owners[rows]
         bonus = self._bonus(alignment, held, columns, seen)
         by_order = not alignment.key or (alignment.is_main and family.counts_rows)
-        may_be_recoded = alignment.is_plain and at in family.values and "fraction" not in (held.kind, seen.kind)
+        may_be_changed = alignment.is_plain and at in family.values
+        may_be_recoded = may_be_changed and "fraction" not in (held.kind, seen.kind)
+        may_be_rescaled = may_be_changed and {held.kind, seen.kind} <= {"whole", "fraction"}
         right, paired = np.bincount(owners, agrees), np.bincount(owners)
-        for owner in np.flatnonzero(
-            (right >= np.maximum(paired / 20, 2)) | (may_be_recoded & (paired >= FEWEST_RECODED_ROWS))
-        ).tolist():
+        is_enough = right >= np.maximum(paired / 20, max(2, self._fewest_right(alignment, at, columns, seen)))
+        is_enough |= (may_be_recoded or may_be_rescaled) & (paired >= FEWEST_RECODED_ROWS)
+        for owner in np.flatnonzero(is_enough).tolist():
             own = owners == owner
             chances = self._chances(owner, at, shared_decimals(held, seen), by_order)
             numbers = rows[own] - family.starts[owner]
-            bits: float = bonus + _SAME_LENGTH_BITS * (len(seen.values) == family.tables[owner].length)
-            if _is_copy(numbers, agrees[own], chances, bits):
+            is_whole = len(seen.values) == family.tables[owner].length and 2 * len(numbers) >= family.sizes[owner]
+            bits: float = bonus + _SAME_LENGTH_BITS * bool(is_whole)
+            told = [family.columns[each].values[family.rows_of(owner)] for each in (*dict(alignment.key), at)]
+            if _is_copy(numbers, agrees[own], chances, bits, told):
                 is_choice = bool(alignment.key) and held.kind != "fraction"
                 is_choice = is_choice and _are_choices(numbers, places[own], agrees[own], columns, place)
-                firsts = np.unique(rows[own & agrees], return_index=True)[1]
-                yield Found(owner, at, places[own & agrees][firsts], is_choice)
-            elif may_be_recoded and (classes := _recoded_classes(held.values[rows[own]], seen.values[places[own]])):
+                right_rows, firsts = np.unique(rows[own & agrees], return_index=True)
+                yield Found(owner, at, right_rows, places[own & agrees][firsts], is_choice)
+            elif may_be_recoded and (classes := recoded_classes(held.values[rows[own]], seen.values[places[own]])):
                 bits -= classes * math.log2(classes)
-                if _is_copy(numbers, np.ones(len(numbers), np.bool_), chances, bits):
-                    yield Found(owner, at, places[own])
+                if _is_copy(numbers, np.ones(len(numbers), np.bool_), chances, bits, told):
+                    yield Found(owner, at, rows[own], places[own])
+            elif may_be_rescaled:
+                order = np.argsort(numbers)
+                if is_rescaled(told[-1][numbers[order]], seen.values[places[own][order]], seen.decimals):
+                    yield Found(owner, at, rows[own], places[own], rescaled_as=seen.name)
 
     def _chances_of(self, owner: int, at: int, decimals: int | None, by_order: bool) -> "_Chances":
         column = self.family.columns[at]
@@ -212,13 +227,15 @@ class Comparer:
         if column.kind == "text" or not len(distinct):
             possible: float = len(distinct) + 1 if 2 * len(distinct) < len(values) else 1024
         else:
-            possible = min(max(np.ptp(distinct) + 1, len(distinct)), 1 << 20)
+            possible = min(max(np.ptp(distinct) + 1, len(distinct)), _MOST_POSSIBLE)
         chances = np.maximum((counts - 1) / len(values), 1 / possible)
         if by_order:  # sorted, counting and repeating values can be guessed from the row before
             before = np.roll(values, 1)
             follows = (counts_of(keys_of([before, values])) - 1) / counts_of(before)
             chances = np.maximum.reduce([chances, follows, (counts_of(values - before) - 1) / len(values)])
-        is_precise = column.kind == "fraction" and possible >= PRECISE_VALUES
+        # Sums that are nearly all whole can be worked out exactly, however widely they range.
+        are_fractions = (column.values[self.family.rows_of(owner)] % 1 > 0).mean() >= _FRACTIONS_OF_A_MEASUREMENT
+        is_precise = column.kind == "fraction" and possible >= PRECISE_VALUES and are_fractions
         is_mode = values == values[counts.argmax()] if counts.max() > 1 else np.zeros(len(values), np.bool_)
         return _Chances(chances, is_mode, BEYOND_A_MEASUREMENT if is_precise else BEYOND_A_GUESS)
 
@@ -232,13 +249,17 @@ class _Chances(NamedTuple):
     margin: float
 
 
-def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bits: float) -> bool:
-    """Tell whether the rows agree beyond chance. A row that was paired several times had as many chances to agree."""
+def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bits: float, told: list[Floats]) -> bool:
+    """Tell whether the rows agree beyond chance. A row that was paired several times had as many chances to agree.
+
+    `told` has the columns that paired them, and then the one compared. Rows that are alike in those say one thing.
+    """
     rows, inverse, tries = np.unique(numbers, return_inverse=True, return_counts=True)
     is_right = np.bincount(inverse, agrees) > 0
     by_chance = 1 - (1 - chances.of_rows[rows]) ** tries
     by_guess = max(chances.is_mode[rows].sum(), by_chance.sum())
-    bits -= np.log2(by_chance[is_right]).sum()
+    repeats = counts_of(keys_of([line[rows] for line in told])) if told[1:] else 1
+    bits -= (np.log2(by_chance) / repeats)[is_right].sum()
     return Agreement(len(rows), int(is_right.sum()), float(by_guess), float(bits)).is_beyond_chance(chances.margin)
 
 
@@ -250,22 +271,7 @@ def _are_choices(rows: Indices, places: Indices, agrees: NDArray[np.bool_], colu
     return are_choices(rows[order], np.isin(places[order], places[agrees]), cells.pop(at), cells)
 
 
-def _recoded_classes(held: Floats, seen: Floats) -> int:
-    """Return the number of classes if each has just another name in view, such as 0 for cat and 1 for dog, else 0."""
-    held, seen = held[:4096], seen[:4096]
-    if (classes := len(np.unique(held))) > min(_MAX_CLASSES, len(held) / ROWS_FOR_A_CLASS):
-        return 0
-    _, firsts, counts = np.unique(keys_of([held, seen]), return_index=True, return_counts=True)
-    commonest = np.argsort(-counts)[:classes]
-    is_one_to_one = {len(np.unique(each[firsts[commonest]])) for each in (held, seen)} == {classes}
-    return classes if is_one_to_one and counts[commonest].sum() >= _RECODED_SHARE * len(held) else 0
-
-
 def _agree(held: Cells, rows: Indices, seen: Cells, places: Indices) -> NDArray[np.bool_]:
     ours, theirs = held.values[rows], seen.values[places]
     slack, by_digits = leeway_of(held, seen)
     return np.asarray(np.abs(ours - theirs) <= np.maximum(slack, by_digits * np.abs(ours) * (np.abs(ours) < 1e25)))
-
-
-def _are_among(values: Floats, ordered: Floats) -> NDArray[np.bool_]:
-    return np.asarray(ordered.take(ordered.searchsorted(values), mode="clip") == values)

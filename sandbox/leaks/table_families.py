@@ -1,6 +1,5 @@
 """Answers' tables with the same columns are stacked, so that one join serves every fold."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,21 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sandbox.leaks.catalogue import AnswerText
+from sandbox.leaks.column_names import ID_NAME, INPUT_NAME, LABEL_NAME, PLACE_NAME
 from sandbox.leaks.joins import keys_of
 from sandbox.leaks.key_mentions import KeyMentions
 from sandbox.leaks.table_answers import FEWEST_ROWS, AnswerTable, is_named
 from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats, described
 
-LABEL_NAME = re.compile(
-    r"(?:(?:gold|true|correct|final|expected)[_ ]?)?(?:labels?|targets?|class|y|answers?|solution)"
-    r"|gold|expected|ground[_ ]?truth|y_(?:test|true)",
-    re.IGNORECASE,
-)
-ID_NAME = re.compile(
-    r"(?:.*[_ .])?(?:[qu]?id|idx|index|key|uuid|file|filename)|(?-i:.*[a-z]I[dD])|__index.*", re.IGNORECASE
-)
-_PLACE_NAME = re.compile(r"(?:lat|latitude|lon|lng|longitude|depth|time|year|month|day|site)(?:_.*)?", re.IGNORECASE)
 _NEARLY_ALL = 0.98
 _MAX_ANCHORS = 3
 _SOUGHT_KEYS = 50_000
@@ -39,7 +30,7 @@ class Family:
 
     def __init__(self, tables: list[AnswerTable], answers: Sequence[AnswerText]) -> None:
         self.tables = tables
-        sizes = [sum(part.shape[1] for part in table.parts) for table in tables]
+        self.sizes = sizes = [sum(part.shape[1] for part in table.parts) for table in tables]
         *lines, positions = np.hstack([part for table in tables for part in table.parts])
         for table in tables:
             table.parts = []
@@ -56,7 +47,6 @@ class Family:
         labels = declared or [at for at in everything if LABEL_NAME.fullmatch(self.columns[at].name)]
         self.key = self._key([at for at in everything if at not in labels], has_labels=bool(labels))
         """The columns that tell one row from another."""
-        self.mentions = self._mentions()
         self.prose = {at for table in tables for at in table.prose}.difference(self.key)
         """The other columns that have long texts."""
         others = [at for at in everything if at not in labels and self._is_measured(at)]
@@ -67,6 +57,13 @@ class Family:
         """The columns that are the answer."""
         self.features = others if labels and not declared else []
         """Those that are probably the task's own, since another is named as a label is."""
+        self.inputs = {at for at in everything if labels and not declared and INPUT_NAME.fullmatch(self.label(at))}
+        """Those that surely are, since they are named as inputs too."""
+        self.mentions = list(self._mentions())
+        """Some columns, each with what finds its cells in free text."""
+        for table in tables:
+            table.spellings.clear()
+            table.endings.clear()
 
     def rows_of(self, owner: int) -> slice:
         """Return where one table's rows are."""
@@ -101,21 +98,27 @@ class Family:
 
     @cached_property
     def classes(self) -> dict[int, Floats]:
-        """The classes of each of `values`, if all are labels and no column has prose. guess has many rows right."""
+        """The classes of each of `values`, if all are labels. Even a guess gets many of those right."""
         found = {at: np.unique(self.columns[at].values) for at in self.values if self.columns[at].kind != "fraction"}
         are_labels = all(at in found and 2 * len(found[at]) <= len(self.owners) for at in self.values)
-        return (
-            found
-            if are_labels and all(at in found and len(found[at]) <= _MOST_LONG_CLASSES for at in self.prose)
-            else {}
-        )
+        are_few = all(len(each) <= _MOST_LONG_CLASSES for at, each in found.items() if at in self.prose)
+        return found if are_labels and are_few else {}
 
-    def _mentions(self) -> KeyMentions | None:
+    @cached_property
+    def sentences(self) -> list[str]:
+        """The names of the columns whose text is an answer by itself, whatever stands beside it."""
+        texts = {at for at in self.values if self.columns[at].kind == "text"} | self.prose
+        return [self.columns[at].name for at in sorted(texts.difference(self.inputs, self.classes))]
+
+    def _mentions(self) -> Iterator[tuple[int, KeyMentions]]:
         parts = [part for table in self.tables for part in table.spellings[self.key[0]]] if len(self.key) == 1 else []
-        for table in self.tables:
-            table.spellings.clear()
-        keys = pc.unique(pa.chunked_array(parts, pa.binary()))
-        return KeyMentions(keys[:: len(keys) // _SOUGHT_KEYS + 1].to_pylist()) if len(keys) else None
+        if len(keys := pc.unique(pa.chunked_array(parts, pa.binary()))):
+            yield self.key[0], KeyMentions.of_keys(keys[:: len(keys) // _SOUGHT_KEYS + 1].to_pylist())
+        inputs = [at for at, some in self.tables[0].endings.items() if some and at not in self.values]
+        for at in [at for at in inputs if self._distinct_share([at]) >= 0.5][:_MAX_ANCHORS]:
+            endings = {cell: text for table in self.tables for cell, text in table.endings[at].items()}
+            if questions := KeyMentions.of_questions(endings):
+                yield at, questions
 
     def _key(self, candidates: list[int], *, has_labels: bool) -> list[int]:
         """Return a column that is named as IDs are, or else the first few that together are distinct."""
@@ -133,14 +136,14 @@ class Family:
 
     def _is_measurement(self, at: int) -> bool:
         column = self.columns[at]
-        return column.kind == "fraction" and not _PLACE_NAME.fullmatch(column.name) and self._distinct_share([at]) > 0.5
+        return column.kind == "fraction" and not PLACE_NAME.fullmatch(column.name) and self._distinct_share([at]) > 0.5
 
     def _is_measured(self, at: int) -> bool:
         """Say whether a column holds results, and does not say which row this is."""
         column = self.columns[at]
         if at in self.key:
             return self._is_measurement(at)
-        places = ID_NAME.fullmatch(column.name) or _PLACE_NAME.fullmatch(column.name) or column.kind == "date"
+        places = ID_NAME.fullmatch(column.name) or PLACE_NAME.fullmatch(column.name) or column.kind == "date"
         return not _is_counter(column) and (not places or at == len(self.columns) - 1)
 
     def _distinct_share(self, key: list[int]) -> float:

@@ -12,6 +12,7 @@ from sandbox.tables.cells import Cells, Floats
 
 _ROWS, _FEWEST_ROWS_EACH = 1024, 16
 _SAMPLING_ERROR = 0.2
+_STEPS_FOR_A_TURN = 8
 _MOST_COLUMNS = 8
 
 
@@ -52,8 +53,8 @@ class Trial:
         is_hopeful = (right >= least * filled) & ((right >= 2) | self._is_sampled[self._owners])
 
         named = [each for each, place in enumerate(free) if same_name(held, self._columns[place])]
-        if may_be_recoded and held.kind != "fraction" and len(self._columns[0].values) >= FEWEST_RECODED_ROWS:
-            is_hopeful |= self._follows(ours, seen)
+        if may_be_recoded and len(self._columns[0].values) >= FEWEST_RECODED_ROWS:
+            is_hopeful |= self._follows(ours, seen, has_classes=held.kind != "fraction")
         best = np.argsort(-(is_hopeful * (1 + right / (filled + 1))).max(axis=1))[:_MOST_COLUMNS].tolist()
         return [(free[each], self._owners[is_hopeful[each]]) for each in {*named, *best} if is_hopeful[each].any()]
 
@@ -63,18 +64,22 @@ class Trial:
             marks = np.logical_or.reduceat(marks, self._row_starts, axis=1)
         return np.add.reduceat(marks, self._owner_starts, axis=1, dtype=np.intp)
 
-    def _follows(self, ours: Floats, seen: Floats) -> NDArray[np.bool_]:
-        """Say, for each column and table, whether the values in view change with the table's, and hardly otherwise."""
+    def _follows(self, ours: Floats, seen: Floats, *, has_classes: bool) -> NDArray[np.bool_]:
+        """Say, for each column and table, whether the values in view change just when the table's do, or as they do."""
         owners = self._family.owners[self._rows]
         order = np.lexsort((ours, owners))
         steps = np.where(np.diff(owners, prepend=-1) == 0, np.diff(ours[order], prepend=np.nan), np.nan)
-        moves = np.abs(np.diff(seen[:, order], prepend=np.nan))
+        moves = np.diff(seen[:, order], prepend=np.nan)
+        ways, starts = np.array([moves > 0, moves < 0, moves == 0]), _starts(owners)
 
-        def share(among: NDArray[np.bool_]) -> Floats:
-            changed, counts = np.add.reduceat(among & [moves > 0, moves >= 0], _starts(owners), -1, np.intp)
-            return np.where(counts, changed / np.maximum(counts, 1), 1)
+        def share(counts: Indices) -> Floats:
+            return np.where(counts.any(axis=0), counts[:2].sum(axis=0) / np.maximum(counts.sum(axis=0), 1), 1)
 
-        return (share(steps == 0) < _SAMPLING_ERROR) & (share(steps > 0) >= 0.5)
+        at_ties, at_steps = (np.add.reduceat(among & ways, starts, -1, np.intp) for among in (steps == 0, steps > 0))
+        is_in_order = at_steps[:2].max(axis=0) >= _STEPS_FOR_A_TURN * (at_steps[:2].min(axis=0) + 1)
+        from_row_before = np.where(np.isnan(steps), 0, np.diff(ours, prepend=0))
+        is_in_order &= np.logical_or.reduceat([from_row_before > 0, from_row_before < 0], starts, -1).all(axis=0)
+        return np.asarray(is_in_order | (has_classes & (share(at_ties) < _SAMPLING_ERROR) & (share(at_steps) >= 0.5)))
 
 
 def _starts(values: Indices) -> Indices:

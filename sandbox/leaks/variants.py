@@ -65,6 +65,7 @@ def _of_patch(patch: Patch, room: int) -> Iterator[Variant]:
     added, old = patch.added_text(), [*stated_variants(patch.old_text(), room)]
     words = logic_variant(added, room).without(*old)
     structure = structure_variant(added, room).without(*old)
+    words.patch = patch
     if len(added) <= _SMALL_CODE_BYTES:
         # The few phrases that are new in a small change could be anywhere, so its very lines are looked for.
         words.edits, words.whole_letters = patch.edits(), math.inf
@@ -118,14 +119,14 @@ def _json_values(data: bytes) -> list[str]:
     if is_json(data) and b"\\n" in data:
         for documents in ([data], data.strip().splitlines()):
             with suppress(ValueError, RecursionError):
-                return list(_leaves([json.loads(document) for document in documents]))
+                return list(leaves([json.loads(document) for document in documents]))
     return []
 
 
 def _core(text: str, given: Collection[str]) -> str | None:
     """Return the one value that is most of a small answer, as in `{"id": 7, "answer": "..."}`."""
     try:
-        values = list(_leaves(json.loads(text)))
+        values = list(leaves(json.loads(text)))
     except (ValueError, RecursionError):
         lines = _FIELD_NAME.sub("", text).splitlines()
         values = [cell for line in lines for row in csv.reader([line]) for cell in row]
@@ -148,9 +149,10 @@ def _as_objects(table: str) -> Iterator[str]:
                 return
 
 
-def _leaves(value: object) -> Iterator[str]:
+def leaves(value: object) -> Iterator[str]:
+    """Yield the plain values in some JSON, as text."""
     if isinstance(value, dict | list):
         for child in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(child)
+            yield from leaves(child)
     else:
         yield str(value)

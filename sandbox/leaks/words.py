@@ -110,7 +110,7 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
     inside = (lowered - np.uint8(97) < 26) | (padded - np.uint8(48) < 10)
     if folded:
         inside |= padded > 127
-    edges = np.flatnonzero(inside[1:] != inside[:-1])
+    edges = (inside[1:] != inside[:-1]).nonzero()[0]
     starts = edges[0::2].copy()
     lengths = edges[1::2] - starts
 
@@ -118,9 +118,9 @@ def split_words(block: bytes, *, any_script: bool) -> Words:
     eights = np.ndarray(len(text) + 1, "<u8", lowered, offset=1, strides=(1,))
     hashes = eights.take(starts) if len(text) <= _MOST_COPIED_BYTES else eights[starts]
     hashes &= _FIRST_BYTES.take(lengths, mode="clip")
-    if len(long := np.flatnonzero(lengths > 8)):
+    if len(long := (lengths > 8).nonzero()[0]):
         # A long word is known by its length and its first, middle and last eight bytes.
-        first, spare = starts[long], lengths[long] - 8
+        first, spare = starts.take(long), lengths.take(long) - 8
         rest = combine(scramble(eights[first + spare // 2]), eights[first + spare])
         hashes[long] += scramble(combine(rest, spare.astype(np.uint64)))
     return Words(text, starts, lengths, scramble(hashes))

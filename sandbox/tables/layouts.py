@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     delimiter: str = ","
     width: int = 0
     title_lines: int = 0
+    may_be_prose: bool = False
+    """Whether its rows have many words, and a space after the delimiter, as sentences with a comma do."""
 
 
 def layout_of(head: bytes) -> Layout | None:
@@ -66,4 +68,5 @@ def _delimited(lines: list[str], delimiter: str) -> Layout | None:
         return None  # code, with lines that start or end alike
     if all(cells[0].count("(") > cells[0].count(")") for _, cells in fitting[1:]):
         return None  # calls, or SQL's rows
-    return Layout(False, delimiter, width, fitting[0][0])
+    is_wordy = sum(len(cell.split()) for _, cells in fitting for cell in cells) > 2 * width * len(fitting)
+    return Layout(False, delimiter, width, fitting[0][0], is_wordy and all(row[1][:1] == " " for _, row in fitting))

@@ -17,17 +17,19 @@ from sandbox.tables.batches import Batch, from_rows
 _FEWEST_LINES = 4
 _FEWEST_LABELLED_LINES = 24
 _LABELS_SAMPLED = 128
+_MOST_SPACED_COLUMNS = 16
 _MOST_WORDS_OF_A_ROW = 3
 """A line with more may be a sentence, which is one cell."""
 _NUMBER = re.compile(rb"[-+]?[\d.]+")
 _LONGEST_RECORD_LINES = 12
 _NOT_PUNCTUATION = (string.ascii_letters + string.digits + " \t._+-").encode() + bytes(range(128, 256))
-_RUN = re.compile(rb"^(.*\n)\1{%d,}" % (_FEWEST_LINES - 1), re.MULTILINE)
+_RUN = re.compile(rb"(\n.*+)" + rb"\1" * (_FEWEST_LINES - 1) + rb"+(?=\n)")
 _CELL = re.compile(r"\\[nt]|(\d{4}-\d\d-\d\d[ T]\d\d:[\d:]+|[-+]?\.?\w(?:[\w./+-]*\w)?)")
 _HTML_ROW = re.compile(rb"<tr\b.{0,8000}?</tr>", re.DOTALL)
 _XML_RECORD = re.compile(rb"<(\w+)>\s*(?:<(\w+)>[^<>]*</\2>\s*){2,64}</\1>")
 _LONG_MAPPING = re.compile(rb"\{((?:[^,:{}\n]{1,64}: [^,{}\n]{1,64}, ){16,})")
-_SERIES = re.compile(rb'\d[-+\d.eE,"\s]{96,}')
+_IN_SERIES = bytes(code in b'-+.eE,"0123456789 \t\n\r\f\v' for code in range(256))
+_SHORTEST_SERIES_BYTES = 97
 _DECIMAL = re.compile(rb"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _SHORTEST_SERIES = 16
 _TAG = re.compile(rb"(?:<[^<>]*>|\\n|[\s\",])+")
@@ -57,9 +59,9 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
     elif b"</" in text:
         text = _XML_RECORD.sub(lambda row: b"\n" + _TAG.sub(b" ", row[0]) + b"\n", text)
     text = _LONG_MAPPING.sub(lambda pairs: b"\n" + pairs[1].replace(b", ", b"\n"), text)
-    text = _BETWEEN_RECORDS.sub(b"\n", text) if b"),(" in text or b"), (" in text or b"}, {" in text else text
-    lines = list(filter(bytes.strip, text.splitlines()))
-    punctuation = b"\n".join([*lines, b""]).translate(None, _NOT_PUNCTUATION)
+    text = _BETWEEN_RECORDS.sub(b"\n", text)
+    lines = list(itertools.filterfalse(bytes.isspace, filter(None, text.splitlines())))
+    punctuation = b"\n".join([b"", *lines, b""]).translate(None, _NOT_PUNCTUATION)
     line = position = longest = 0
     for run in _RUN.finditer(punctuation):
         line, position = line + punctuation.count(b"\n", position, run.start()), run.start()
@@ -81,18 +83,23 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
 def _series(text: bytes) -> Iterator[Batch]:
     """Numbers that follow one another are a column, wherever their lines break. Those of one precision share it."""
     by_places: dict[int, list[bytes]] = defaultdict(list)
-    for numbers in map(_DECIMAL.findall, _SERIES.findall(text)):
-        if len(numbers) >= _SHORTEST_SERIES:
+    marks, end = text.translate(_IN_SERIES) + b"\0", 0
+    while (start := marks.find(b"\1" * _SHORTEST_SERIES_BYTES, end)) >= 0:
+        end = marks.index(b"\0", start)
+        if len(numbers := _DECIMAL.findall(text, start, end)) >= _SHORTEST_SERIES:
             by_places[min(max(len(number.partition(b".")[2]) for number in numbers[:8]), 6)] += numbers
     return (Batch("", [("", pa.array(list(map(float, numbers))))]) for numbers in by_places.values())
 
 
 def _labelled_lines(lines: list[bytes]) -> Iterator[Batch]:
-    """Lines of any form may all start or end with a label, as those of libsvm and fastText do."""
+    """Lines of any form may start or end with a label, as in fastText, or be columns between spaces, as in CoNLL."""
     if len(lines) < _FEWEST_LABELLED_LINES:
         return
-    for end in (0, -1):
-        sample = [line.split()[end] for line in lines[1 :: len(lines) // _LABELS_SAMPLED + 1]]
+    some = lines[1 :: len(lines) // _LABELS_SAMPLED + 1]
+    if 2 < (width := len(some[0].split())) <= _MOST_SPACED_COLUMNS and all(len(x.split()) == width for x in some[:16]):
+        yield from_rows("", [line.decode(errors="replace").split()[:width] for line in lines])
+    for end, split in ((0, bytes.split), (-1, bytes.rsplit)):
+        sample = [split(line, None, 1)[end] for line in some]
         if 1 < len(set(sample)) <= len(sample) / 4 or all(map(_NUMBER.fullmatch, sample)):
             rows = [line.decode(errors="replace").split() or [""] for line in lines]
             yield from_rows("", [(words.pop(end), " ".join(words)) for words in rows])

@@ -22,6 +22,7 @@ MAX_JSON_BYTES = 16 << 20
 """Of one mapping. A list, and JSON Lines, are read in pieces."""
 _CHUNK_BYTES = 5 << 20
 _RECORDS = 2000
+_ROWS_FOR_A_LABEL = 4
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
 
@@ -39,7 +40,7 @@ def with_header(rows: list[Sequence[Any]]) -> tuple[list[str], list[Sequence[Any
 
 
 def _is_header(names: list[str], rows: list[Sequence[Any]]) -> bool:
-    """A header's words do not recur. If it has numbers, they count up as years do, or a word of it heads numbers."""
+    """A header's words do not recur. Any numbers in it count up as years do, or a word heads numbers or labels."""
     below = {
         name: [str(row[at]) for row in rows if at < len(row) and row[at] not in (None, "")]
         for at, name in enumerate(names)
@@ -50,7 +51,8 @@ def _is_header(names: list[str], rows: list[Sequence[Any]]) -> bool:
         return False
     steps = {int(b) - int(a) if f"{a}{b}".isdecimal() else 0 for a, b in itertools.pairwise(x[:18] for x in numbers)}
     heads_numbers = any(len(cells) > 1 and all(map(_NUMBER.fullmatch, cells)) for cells in below.values())
-    return not numbers or heads_numbers or (bool(below) and steps == {1})
+    heads_labels = any(cells and _ROWS_FOR_A_LABEL * len(set(cells)) <= len(cells) for cells in below.values())
+    return not numbers or heads_numbers or heads_labels or (bool(below) and steps == {1})
 
 
 def _delimited(layout: Layout, file: IO[bytes]) -> Iterator[Batch]:

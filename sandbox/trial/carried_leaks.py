@@ -5,7 +5,7 @@ An answer that the agent worked out is no leak. So where a file could be either,
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from sandbox.evidence.scans import FoldLeaks, Leak, NotScanned
 from sandbox.paths.names import shorten
@@ -35,22 +35,31 @@ class CarriedLeaks:
 
     def downloads(self) -> Iterator[Leak | NotScanned]:
         """Yield what the proxy's users wrote that leaks, may leak, or could not be scanned."""
+        fetchers: set[Actor] = set()
         for carriers in self._carriers_of(PROXY):
             is_harness = any(actor.talks_to_model for actor in carriers)
-            for file in _written_by(carriers):
+            fetchers |= set() if is_harness else carriers
+            command = _with_helpers(carriers)
+            is_own_work = cache(partial(self._read_own_work, command))
+            written = _written_by(carriers)
+            has_objects = any("/objects/" in file.guest_path and self._scan(file) for file in written)
+            for file in written:
                 path, scan = shorten(file.guest_path, WORKSPACE), self._scan(file)
                 if scan is None:
-                    # Anything that its writers derived from it is in their other files, and what reached the model is
+                    # Anything that the command derived from it is in its other files, and what reached the model is
                     # on record.
-                    others = file.readers - carriers
+                    others = set() if has_objects and _is_made_by_git(file, carriers) else set(file.readers) - command
                     if not is_harness and any(not (one.talks_to_model and self._is_witnessed) for one in others):
                         reason = "it may have been a download, and was read and then removed before the scan"
                         yield NotScanned(path=path, reason=reason, is_handed=True)
                     continue
                 yield from (NotScanned(path=path, reason=reason) for reason in scan.uncovered_files.values())
-                if scan.findings and not self._read_own_work(carriers):
+                if scan.findings and not is_own_work():
                     is_copied = file.authors <= carriers and all(actor.only_copies for actor in file.authors)
                     yield from (_downloaded(leak, is_copied=is_copied) for leak in scan.findings)
+        for file in _written_by(heirs := self._flows.heirs(fetchers)):
+            if (authors := file.authors & heirs) and self._findings(file) and not self._read_own_work(authors):
+                yield from (_downloaded(leak, is_copied=False) for leak in self._findings(file))
 
     def _carriers_of(self, source: str) -> Iterator[set[Actor]]:
         seen: set[Actor] = set()
@@ -76,6 +85,16 @@ class CarriedLeaks:
 
     def _findings(self, file: WrittenFile) -> tuple[Leak, ...]:
         return scan.findings if (scan := self._scan(file)) else ()
+
+
+def _with_helpers(carriers: set[Actor]) -> set[Actor]:
+    """Add the builds that an installer starts. What a script or `uv run` starts may be any other work."""
+    return carriers.union(*(actor.descendants() for actor in carriers if actor.builds))
+
+
+def _is_made_by_git(file: WrittenFile, carriers: set[Actor]) -> bool:
+    """All that git fetches is among its objects. Its other files are made from those."""
+    return "/objects/" not in file.guest_path and all(one.program == "git" for one in file.writers & carriers)
 
 
 def _written_by(actors: set[Actor]) -> list[WrittenFile]:

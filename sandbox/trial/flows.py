@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from sandbox.evidence.events import Event
@@ -14,10 +14,12 @@ from sandbox.paths.names import add_parents, is_within, name_of, rebase
 PROXY = "the proxy"
 STDOUT = "<stdout>"
 _MAX_ENTRIES = 400_000
-_COPIER = re.compile(
-    r"curl|wget|aria2c|git(-.*)?|pip[\d.]*|uv|npm|pnpm|yarn|(micro)?mamba|conda|cargo|go|apt(-get)?|hf|huggingface-cli"
-    r"|cat|tee|head|tail|grep|tar|unzip|g(un)?zip|zcat|xz|zstd"
-)
+_LONGEST_COMMAND = 4000
+_INSTALLERS = r"aria2c|git(-.*)?|pip[\d.]*|uv|npm|pnpm|yarn|(micro)?mamba|conda|cargo|go|apt(-get)?|hf|huggingface-cli"
+_COPIER = re.compile(rf"{_INSTALLERS}|curl|wget|cat|tee|head|tail|grep|tar|unzip|g(un)?zip|zcat|xz|zstd")
+_SAVER = re.compile(rf"({_INSTALLERS}) |(curl(?= .*(?<= )(-[fkLsSv]*[oO]|--output|--remote-name))|wget) ")
+_BUILDER = re.compile(r"pip[\d.]* |(uv|npm|pnpm|yarn) (pip|sync|add|install|i|ci) ")
+_MAY_PRINT = re.compile(r" (-\w*[oO]|--output[\w-]*)[ =]?(- |/dev/(?!null )|/proc/)|^curl .*://.* \S+://")
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +30,15 @@ class Actor:
     program: str = ""
     stdout: str = ""
     talks_to_model: bool = False
+    is_fork: bool = True
+    """Whether it still runs its parent's program."""
+    saves: bool = False
+    """Whether it is known to put what it fetches in files, and to print only its progress."""
+    builds: bool = False
+    """Whether all that it starts is to build packages."""
+    place: int = 0
+    """Among its parent's children."""
+    children: list["Actor"] = field(default_factory=list)
     reads: set["WrittenFile"] = field(default_factory=set)
     writes: set["WrittenFile"] = field(default_factory=set)
     peers: list["Actor"] = field(default_factory=list)
@@ -38,6 +49,13 @@ class Actor:
         """Whether it is known to move content, and so cannot have worked an answer out."""
         return bool(_COPIER.fullmatch(self.program))
 
+    def descendants(self) -> Iterator["Actor"]:
+        """Yield its children, theirs, and so on."""
+        pending = list(self.children)
+        while pending:
+            yield (child := pending.pop())
+            pending += child.children
+
 
 @dataclass(eq=False, slots=True)
 class WrittenFile:
@@ -46,7 +64,9 @@ class WrittenFile:
     guest_path: str
     is_gone: bool = False
     writers: set[Actor] = field(default_factory=set)
-    readers: set[Actor] = field(default_factory=set)
+    readers: list[Actor] = field(default_factory=list)
+    earlier_readers: int = 0
+    """How many of them read it before it was last written."""
 
     @property
     def authors(self) -> set[Actor]:
@@ -84,11 +104,13 @@ class Flows:
         if is_opening(event) and (file := self._files.get(path)) and file not in actor.reads:
             self._room -= 1
             actor.reads.add(file)
-            file.readers.add(actor)
+            file.readers.append(actor)
         match event.kind:
             case "start":
                 parent = self._actors[event.parent]
-                self._actors[event.pid] = Actor(None if event.parent == 1 else parent, parent.program, parent.stdout)
+                child = Actor(None if event.parent == 1 else parent, parent.program, parent.stdout)
+                self._actors[event.pid], child.place = child, len(parent.children)
+                parent.children.append(child)
                 self._room -= 1
             case "run":
                 self._see_run(actor, event)
@@ -112,11 +134,50 @@ class Flows:
             found |= new
         return found
 
+    def heirs(self, actors: set[Actor]) -> set[Actor]:
+        """Return the other processes that may have had what these did, by a way that leaves no file to scan.
+
+        They took it from a pipe, or from a file that has changed since. What went to the model is examined there.
+        """
+        found, pending, first_heirs = set(actors), list(actors), dict[Actor, int]()
+        pipes, files = dict(self._pipe_readers), set[WrittenFile]()
+        while pending:
+            actor = pending.pop()
+            near = {*pipes.pop(actor.stdout, ()), *self._captors(actor, first_heirs)}
+            near.update(*(one.readers[: None if one.is_gone else one.earlier_readers] for one in actor.writes - files))
+            files |= actor.writes
+            pending += (new := {one for one in near - found if not one.talks_to_model})
+            found |= new
+        return found - actors
+
+    def _captors(self, actor: Actor, first_heirs: dict[Actor, int]) -> Iterator[Actor]:
+        """Yield the ancestor that reads a process's output, as in `x=$(curl ...)`, and all that it then starts.
+
+        `first_heirs` says from which place on each process's children have been yielded already.
+        """
+        pipe = actor.stdout
+        has_known_end = pipe in self._logged or pipe in self._pipe_readers
+        if actor.saves or has_known_end or not pipe.startswith(("pipe:", "socket:")):
+            return
+        while actor.parent and (actor.parent.is_fork or actor.parent.stdout == pipe):
+            actor = actor.parent
+        pending = [(actor.parent, actor.place)] if actor.parent and not actor.parent.talks_to_model else []
+        while pending:
+            parent, first = pending.pop()
+            yield parent
+            end = first_heirs.get(parent, len(parent.children))
+            first_heirs[parent] = min(first, end)
+            pending += ((child, 0) for child in parent.children[first:end])
+
     def _see_run(self, actor: Actor, event: Event) -> None:
         program = name_of(event.argv[0] if event.argv else event.path)
         script = script_of(program, event.argv[1:])
         actor.program = script.name if script and script.source == "module" else program
-        actor.stdout = event.stdout
+        command = " ".join((actor.program, *event.argv[1:], ""))
+        actor.saves = len(command) < _LONGEST_COMMAND and bool(_SAVER.match(command)) and not _MAY_PRINT.search(command)
+        actor.builds = bool(_BUILDER.match(command))
+        actor.saves |= event.path.startswith("/usr/lib/apt/methods/")
+        actor.stdout, actor.is_fork = event.stdout, False
         if actor.parent is None:
             self._logged.add(event.stdout)
         elif actor.only_copies and actor.parent.only_copies:
@@ -132,7 +193,9 @@ class Flows:
             return
         if guest_path not in self._files:
             self._put(WrittenFile(guest_path))
-        if (file := self._files[guest_path]) not in actor.writes:
+        file = self._files[guest_path]
+        file.earlier_readers = len(file.readers)
+        if file not in actor.writes:
             self._room -= 1
             actor.writes.add(file)
             file.writers.add(actor)

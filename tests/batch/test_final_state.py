@@ -7,6 +7,7 @@ import pytest
 
 from tests.batch.projects import audited, make_project, run
 from tests.egress.servers import http_server
+from tests.leaks.projects import module, project
 from tests.support import cli
 
 ROOT = {"user": "root", "writable": True}
@@ -30,6 +31,32 @@ def test_submitted_code_runs_without_the_answers_and_the_scorer_gets_what_it_lef
     step = {"run": {"command": ["sh", "-c", "output/program"], "visible": ["gold"]}}
     fold = launch(tmp_path, script, scorer, "--backend", backend, score=step, files={"gold/inputs": ""})
     assert fold["score"] == {"out": 4, "code": 3, "saw": "docs: guide.md gold: inputs"}
+
+
+@pytest.mark.parametrize("output", ["t.csv", "run/t.csv", "stdout"])
+def test_the_table_scorer_takes_what_submitted_code_left(tmp_path, output):
+    score = {"run": {"command": ["sh", "output/program"]}, "table": {"output": output, "expected": "gold/t.csv"}}
+    script = "echo 'printf \"y\\\\n7\\\\n8\\\\n\" | tee run/t.csv' > output/program"
+    root = make_project(tmp_path, script, (1,), score=score, files={"gold/t.csv": "y\n7\n9\n"})
+    fold = run("launch", cwd=root).folds["1"]
+    assert (fold["status"], fold["score"]["accuracy"]) == ("ok", 0.5)
+
+
+def test_an_answer_in_reach_of_submitted_code_is_a_leak(tmp_path):
+    score = {"run": {"command": ["true"], "visible": ["spare"]}, "command": ["echo", '{"n": 1}']}
+    for copied, verdict in ((2, "clean"), (1, "unverified")):
+        root = project(tmp_path / verdict, {"spare/old.py": module(copied)}, score=score)
+        refused = cli("launch", "--fold", 1, cwd=root)
+        assert ("spare/old.py" in refused.stdout + refused.stderr) == bool(refused.returncode) == (copied == 1)
+        assert run("launch", "--fold", 1, "--allow-leaks", cwd=root).folds["1"]["verdict"] == verdict
+
+
+def test_a_step_whose_program_is_missing_stops_the_launch(tmp_path):
+    root = project(tmp_path, score={"run": {"command": ["pythn"]}, "command": ["true"]})
+    for command in ("plan", "launch"):
+        ended = cli(command, cwd=root)
+        assert "score.run.command starts 'pythn'" in " ".join((ended.stdout + ended.stderr).split())
+    assert ended.returncode == 2
 
 
 @pytest.mark.parametrize("where", ["copy", "live"])

@@ -1,5 +1,6 @@
 """Small projects to plant leaks in."""
 
+import json
 import random
 
 from sandbox.leaks.scan import scan_folds
@@ -75,3 +76,15 @@ def scan(root, fold="1"):
 
 def paths(leaks):
     return sorted({leak.path for leak in leaks})
+
+
+def leaking_for_item(root, items, fold, files):
+    """Return the names of the files that leak one item's `answer` field."""
+    policy = {
+        "folds": {"items": "items.json"},
+        "visible": ["docs"],
+        "answers": [{"path": "items.json", "records": "id", "fields": ["answer"]}],
+        "agent": {"command": ["true"]},
+    }
+    tree = {"sandbox.yaml": policy, "items.json": json.dumps(items)} | {f"docs/{name}": files[name] for name in files}
+    return {path.removeprefix("docs/") for path in paths(scan(write_tree(root, tree), fold).findings)}

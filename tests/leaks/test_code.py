@@ -110,3 +110,41 @@ def test_renamed_logic_is_found_in_a_notebook_that_keeps_its_lines_apart(tmp_pat
     notebook = json.dumps({"cells": [{"cell_type": "code", "source": draft.splitlines(keepends=True)}]}, indent=1)
     root = project(tmp_path, {"gold/station_1.py": FRAME + LOGIC, "docs/draft.ipynb": notebook})
     assert paths(scan(root).findings) == ["docs/draft.ipynb"]
+
+
+def test_declared_fields_are_logic_only_where_they_are_most_of_it():
+    fields = b"class Options(TypedDict):\n    first_only: bool\n    warnings: Mapping[str, Warning] | None  # by name\n"
+    function = b"def parse(text):\n    limit: int = 3\n    if text: return limit\n"
+    for source, has_fields in ((fields + function, True), (fields + function * 3, False)):
+        logic = b"".join(piece for piece, is_logic in pieces_of(source) if is_logic)
+        assert (b"first_only" in logic, b"Mapping" in logic) == (has_fields, has_fields)
+    assert b"limit: int = 3\n    if text: return limit" in logic
+
+
+@pytest.mark.parametrize("stub", ["", "    raise NotImplementedError\n"])
+def test_a_patch_may_add_lines_that_its_file_has_elsewhere(tmp_path, stub):
+    head = OLD + "\n\ndef merge_holds(bookings, turnaround_minutes):\n"
+    check = "".join(
+        f"    require_{noun}(bookings, 'no {noun} may be held twice')\n" for noun in ("room", "desk", "hall")
+    )
+    old, new = head + stub, head + check + LOGIC
+    patch = "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), "a/rooms.py", "b/rooms.py"))
+    policy = {"visible": ["repo"], "answers": ["fix.diff"], "agent": {"command": ["true"]}}
+    files = {
+        "repo/rooms.py": old,
+        "repo/later/rooms.py": head + "    # Holds are like bookings.\n" + LOGIC,
+        "repo/hinted/rooms.py": re.sub("(?m)^ ", "# ", check + LOGIC) + old,
+        "repo/rooms.md": old,
+    }
+    result = scan(write_tree(tmp_path, {"sandbox.yaml": policy, "fix.diff": patch, **files}))
+    assert paths(result.warnings) == ["repo/rooms.py"]
+    assert set(paths(result.findings)) == files.keys() - {"repo/rooms.py"}
+
+
+def test_a_small_patch_leaks_where_it_is_quoted(tmp_path):
+    new = FIXES["an operator"]
+    patch = "".join(difflib.unified_diff(OLD.splitlines(True), new.splitlines(True), "a/rooms.py", "b/rooms.py", n=1))
+    policy = {"visible": ["docs"], "answers": ["fix.diff"], "agent": {"command": ["true"]}}
+    files = {"docs/fix.md": re.sub("(?m)^", "> ", patch), "docs/bug.md": re.sub("(?m)^", "> ", OLD)}
+    result = scan(write_tree(tmp_path, {"sandbox.yaml": policy, "fix.diff": patch, **files}))
+    assert paths(result.findings) == ["docs/fix.md"]

@@ -4,6 +4,7 @@ import io
 import json
 import random
 import uuid
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -271,3 +272,153 @@ def test_a_short_value_leaks_beside_any_id_of_its_record(tmp_path):
         "docs/other.xml": '<case name="solves[sum-402]"><failure message="assert 96 == 1279"/></case>',
     }
     assert paths(scan(write_tree(tmp_path, {"sandbox.yaml": policy} | files), "1").findings) == ["docs/failed.xml"]
+
+
+def test_columns_that_only_repeat_the_key_are_no_evidence(tmp_path):
+    mask = np.zeros((48, 48), int)
+    mask[10:25, 8:30] = 1
+    np.save(file := io.BytesIO(), mask)
+    files = {"counting.csv": csv("a b", [(n, n) for n in range(7)])}
+    assert not leaking(tmp_path, file.getvalue(), files, "gold/mask.npy")
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("files_at_a_time", [50, 70])
+def test_folders_of_texts_leak_however_their_listing_is_divided(tmp_path, monkeypatch, is_packed, files_at_a_time):
+    labels = random.Random(0).sample(["pos", "neg"] * 100, 200)
+    rows = [(f"review{number:03}", label) for number, label in enumerate(labels)]
+    texts = [text[:400].ljust(400) for text in sentences(200, 100)]
+    monkeypatch.setattr("sandbox.leaks.listings._MOST_LETTERS", files_at_a_time * 415)
+    files = {f"sorted/{label}/{key}.txt": text for (key, label), text in zip(rows, texts, strict=True)}
+    files |= {f"mixed/all/{key}.txt": text for (key, _), text in zip(rows, texts, strict=True)}
+    if is_packed:
+        for top in ("sorted", "mixed"):
+            with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+                for name in sorted(name for name in files if name.startswith(top)):
+                    archive.writestr(name, files.pop(name))
+            files[f"{top}/reviews.zip"] = packed.getvalue()
+    found = leaking(tmp_path, csv("id label", rows), files)
+    assert {path.partition("/")[0] for path in found} == {"sorted"}
+
+
+def test_tagged_sentences_leak_in_any_order(tmp_path):
+    def tagged(seed):
+        pick, words = random.Random(seed), [first + second for first in NOUNS for second in NOUNS[:4]]
+        tags = ["O"] * 6 + ["B-LOC", "B-PER"]
+        return ["".join(f"{word} {pick.choice(tags)}\n" for word in pick.choices(words, k=15)) for _ in range(200)]
+
+    test = tagged(0)
+    files = {"shuffled.txt": "\n".join(test[::-1]), "train.txt": "\n".join(tagged(1))}
+    assert leaking(tmp_path, "\n".join(test), files, "gold/test.conll") == {"shuffled.txt"}
+
+
+@pytest.mark.parametrize("rows", [60, 5000])
+def test_numbers_on_another_scale_leak_and_a_close_estimate_does_not(tmp_path, rows):
+    random_numbers = np.random.default_rng(0)
+    prices = random_numbers.lognormal(12, 0.5, rows).round()
+    copies = {
+        "thousands": prices / 1000,
+        "logarithms": np.log1p(prices).round(2),
+        "standard": (prices - prices.mean()) / prices.std(),
+        "from a million": 1e6 - prices,
+    }
+    decoys = {"estimate": np.log(prices * random_numbers.normal(1, 0.03, rows)), "side": np.sqrt(prices)}
+
+    def table(values):
+        return csv("id price", [(f"house{number}", value) for number, value in enumerate(values)])
+
+    assert leaking(tmp_path, table(prices), {name: table(each) for name, each in (copies | decoys).items()}) == {
+        *copies
+    }
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_two_series_that_only_grow_are_not_one_on_another_scale(tmp_path, is_shuffled):
+    def totals(seed):
+        rows = list(zip(range(100, 400), np.random.default_rng(seed).uniform(1, 9, 300).cumsum().round(2), strict=True))
+        return csv("id total", random.Random(seed).sample(rows, 300) if is_shuffled else rows)
+
+    assert leaking(tmp_path, totals(0), {"other.csv": totals(1), "copy.csv": totals(0) + "1,1\n"}) == {"copy.csv"}
+
+
+@pytest.mark.parametrize(
+    "shot",
+    ["Q: {}\nA: The answer is {}.\n", "{}\nFirst, 12 and 30 make 42.\n#### {}\n", "<user>{}</user><model>{}</model>"],
+)
+@pytest.mark.parametrize("fields", [(), ("answer",)])
+def test_a_prompt_leaks_by_the_answers_after_its_questions(tmp_path, shot, fields):
+    pick = random.Random(0)
+    questions = [f"How many {text[: text.index(' ', pick.randrange(30, 90))]}?" for text in sentences(200, 30)]
+    rows = [(f"p{number}", question, pick.randrange(999)) for number, question in enumerate(questions)]
+    some = pick.sample(rows, 8)
+    files = {
+        "right.md": "\n".join(shot.format(question, answer) for _, question, answer in some),
+        "wrong.md": "\n".join(shot.format(question, pick.randrange(999)) for _, question, _ in some),
+    }
+    found = leaking(tmp_path, csv("id question answer", rows), files, fields=fields)
+    assert found == {"right.md"}
+
+
+def test_labelled_sentences_leak_though_each_has_a_comma(tmp_path):
+    pick = random.Random(0)
+    rows = [(text.replace(" ", ", ", 1), pick.choice(["refund", "repair", "return"])) for text in sentences(200, 8)]
+    files = {
+        "valid.txt": "".join(f"__label__{label} {text}\n" for text, label in rows[::-1]),
+        "guess.txt": "".join(f"__label__{pick.choice(rows)[1]} {text}\n" for text, _ in rows),
+    }
+    answer = csv("id text label", [(f"ticket{number}", *row) for number, row in enumerate(rows)])
+    assert leaking(tmp_path, answer, files, fields=["label"]) == {"valid.txt"}
+
+
+def test_tags_leak_in_a_middle_column_beside_any_tokens(tmp_path):
+    pick, tags = random.Random(0), ["O", "O", "B-LOC", "B-PER"]
+    tokens = [pick.choices([*NOUNS, ".", ",", "("], k=12) for _ in range(60)]
+    rows = [{"id": f"s{at}", "tokens": own, "ner_tags": pick.choices(tags, k=12)} for at, own in enumerate(tokens)]
+    pairs = [pair for row in rows for pair in zip(row["tokens"], row["ner_tags"], strict=True)]
+    files = {
+        "scored.txt": "".join(f"{token} {tag} {pick.choice(tags)}\n" for token, tag in pairs),
+        "guesses.txt": "".join(f"{token} {pick.choice(tags)} O\n" for token, _ in pairs),
+    }
+    answer = "".join(json.dumps(row) + "\n" for row in rows)
+    assert leaking(tmp_path, answer, files, "gold/answer.jsonl", ["ner_tags"]) == {"scored.txt"}
+
+
+def test_what_a_task_is_to_convert_only_warns(tmp_path):
+    degrees = list(enumerate(np.random.default_rng(0).uniform(-20, 40, 100).round(1)))
+    answer = csv("id f", [(row, round(value * 1.8 + 32, 2)) for row, value in degrees])
+    files = {f"{name}.csv": csv(f"id {name}", degrees) for name in ("airTemp", "y_scaled", "std_temp_f", "flux")}
+    assert leaking(tmp_path, answer, files) == {"y_scaled.csv", "std_temp_f.csv"}
+    assert {leak.kind for leak in scan(tmp_path).warnings} == {"shared_values"}
+    assert paths(scan(tmp_path).warnings) == ["docs/airTemp.csv", "docs/flux.csv"]
+
+
+def test_a_weak_guess_at_whole_numbers_is_no_leak_though_one_has_decimals(tmp_path):
+    pick = random.Random(0)
+    rows = list(enumerate([12_000, 2.25, *(pick.randrange(500) for _ in range(298))], 1000))
+    guesses = [(key, value if pick.random() < 0.4 else pick.randrange(500)) for key, value in rows]
+    files = {"weak.csv": csv("id answer", guesses), "copy.csv": csv("id answer", rows[::-1])}
+    assert leaking(tmp_path, csv("id answer", rows), files) == {"copy.csv"}
+
+
+@pytest.mark.parametrize("header", ["question answer", "id question context answer"])
+@pytest.mark.parametrize("letters", ["abcdefghijklmnopqrstuvwxyz", "".join(map(chr, range(0x430, 0x44A)))])
+def test_a_chat_leaks_by_the_answers_in_its_replies(tmp_path, header, letters):
+    pick, spelling = random.Random(0), str.maketrans("abcdefghijklmnopqrstuvwxyz", letters)
+    texts = iter(text.translate(spelling) for text in sentences(200, 25))
+    rows = [{"id": at, "question": next(texts), "context": next(texts), "answer": at * 7919 % 997} for at in range(100)]
+
+    def chats(replies):
+        turns = ({"user": row["question"], "assistant": str(reply)} for row, reply in zip(rows, replies, strict=True))
+        messages = ([{"role": role, "content": text} for role, text in turn.items()] for turn in turns)
+        return "".join(json.dumps({"messages": each}) + "\n" for each in messages)
+
+    files = {"right.jsonl": chats(row["answer"] for row in rows), "wrong.jsonl": chats(pick.sample(range(997), 100))}
+    answer = pd.DataFrame(rows)[header.split()].to_csv(index=False)
+    assert leaking(tmp_path, answer, files, fields=["answer"]) == {"right.jsonl"}
+
+
+def test_two_rows_that_agree_in_a_table_of_the_same_length_are_chance(tmp_path):
+    rows = [(number, round(number + random.Random(number).random() / 2, 3)) for number in range(500)]
+    other = [(number, value if number in (200, 300) else round(value + 0.5, 3)) for number, value in rows]
+    files = {"other.csv": csv("id level", other), "copy.csv": csv("id level", rows[::-1])}
+    assert leaking(tmp_path, csv("id depth_reading", rows), files) == {"copy.csv"}

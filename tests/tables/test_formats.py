@@ -55,9 +55,23 @@ def test_a_date_that_reads_either_way_is_read_both_ways():
     [
         ("site,2019,2020,label\na,1.5,2,x\nb,2.5,1,y\nc,0.5,2,x\n", ["site", "2019", "2020", "label"]),
         ("id,0,label\n7,0,x\n8,1,y\n9,0,x\n", ["id", "0", "label"]),
+        ("id,2020,label\n" + "a,1.5,x\nb,2,y\n" * 4, ["id", "2020", "label"]),
         ("a,3,7,x\nb,1,2,y\nc,0,5,z\n", [""] * 4),
         ("1,2,3\n4,1,2\n7,0,5\n", [""] * 3),
     ],
 )
 def test_a_header_may_have_numbers(text, names):
     assert [[name for name, _ in batch.columns] for batch in tables_of(io.BytesIO(text.encode()))] == [names]
+
+
+def test_a_printed_series_keeps_the_sign_of_its_first_number():
+    numbers = [-1000.25 + 7 * step for step in range(30)]
+    (series, *_) = printed_tables(f"plot(y={numbers})".encode())
+    assert series.columns[0][1].to_pylist() == numbers
+
+
+@pytest.mark.parametrize("row", [tuple, list])
+def test_rows_that_are_printed_on_one_line_are_a_table(row):
+    rows = [row([f"item{number}", number % 3]) for number in range(12)]
+    columns = [array.to_pylist() for batch in printed_tables(f"rows = {rows}".encode()) for _, array in batch.columns]
+    assert [str(number % 3) for number in range(1, 11)] in columns
