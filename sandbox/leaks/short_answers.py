@@ -11,8 +11,10 @@ from typing import Any
 from sandbox.leaks.catalogue import AnswerText, Catalogue
 from sandbox.leaks.column_names import ID_NAME, LABEL_NAME
 from sandbox.leaks.literals import find_literal
+from sandbox.leaks.source_code import is_source
 from sandbox.leaks.table_answers import FEWEST_ROWS, is_named
 from sandbox.tables.values import flat_record
+from sandbox.tables.worked_answers import result_of
 
 _LONGEST_VALUE = 80
 _LONGEST_FILE_BYTES = 4096
@@ -78,6 +80,7 @@ def short_values_of(number: int, answer: AnswerText, catalogue: Catalogue) -> It
         for cell in (record[name] for name in names):
             for each in cell[:1] if isinstance(cell, list) else [cell]:
                 text = str(each).strip() if isinstance(each, str | int | float) else ""
+                text = text if is_source(answer.name, b"") else result_of(text) or text
                 if re.search(r"\w", text) and len(text) <= _LONGEST_VALUE and "\n" not in text and text != identifier:
                     is_offered = any(find_literal(text, str(part)) for part in task.values() if str(part) != identifier)
                     yield ShortValue(number, text, identifier, questions, is_offered)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from sandbox.tables.batches import Column
 from sandbox.tables.relations import is_list
+from sandbox.tables.worked_answers import are_worked, result_of
 
 Floats = NDArray[np.float64]
 Kind = Literal["text", "date", "whole", "fraction"]
@@ -85,14 +86,16 @@ def readings(name: str, array: Any) -> Iterator[Cells]:
 
 
 def bare_values(array: Any) -> Any:
-    """Return numbers without their unit, or the first of each short list. None if the cells are neither."""
+    """Return numbers without their unit, the results of worked answers, or the first of each short list, or None."""
     if _has_short_lists(array):
         return _firsts(array)
     kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
     if kind in (pa.string(), pa.large_string()):
         with suppress(pa.ArrowException, UnicodeError):
-            if _have_one_unit(pc.unique(array[:_SAMPLE])[:32].to_pylist()):
+            if _have_one_unit(sample := pc.unique(array[:_SAMPLE])[:32].to_pylist()):
                 return pc.replace_substring_regex(array.cast(pa.string()), _QUANTITY, r"\1")
+            if are_worked(sample):
+                return pa.array(map(result_of, array.to_pylist()), pa.string())
     return None
 
 

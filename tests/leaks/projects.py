@@ -88,3 +88,12 @@ def leaking_for_item(root, items, fold, files):
     }
     tree = {"sandbox.yaml": policy, "items.json": json.dumps(items)} | {f"docs/{name}": files[name] for name in files}
     return {path.removeprefix("docs/") for path in paths(scan(write_tree(root, tree), fold).findings)}
+
+
+def leaking_for_table(root, answer, files, name="gold/answer.csv", fields=()):
+    """Return the names of the files that leak."""
+    entry = {"path": name, "fields": list(fields)} if fields else name
+    policy = {"visible": ["docs"], "answers": [entry], "agent": {"command": ["true"]}}
+    result = scan(write_tree(root, {"sandbox.yaml": policy, name: answer} | {f"docs/{at}": files[at] for at in files}))
+    assert not result.not_scanned
+    return {path.removeprefix("docs/") for path in paths(result.findings)}

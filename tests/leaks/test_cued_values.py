@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.leaks.projects import leaking_for_item
+from tests.leaks.projects import leaking_for_item, leaking_for_table
 
 WORKING = "She has the same amount in each week, so the result follows from one multiplication.\n" * 4
 
@@ -57,3 +57,27 @@ def test_a_file_that_is_named_after_an_item_leaks_what_it_calls_the_answer(tmp_p
         "inputs/sum_3.txt": "Of 121 stamps, none was lost.\n",
     }
     assert leaking(tmp_path, [100 + 7 * at for at in range(12)], files) == {"cache/sum_3.json"}
+
+
+@pytest.mark.parametrize("ending", ["#### %s", "So it is $\\boxed{%s}$ in all.", "The answer is %s."])
+@pytest.mark.parametrize("layout", ["records", "table"])
+def test_the_results_alone_give_worked_answers_away(tmp_path, ending, layout):
+    right, wrong = (random.Random(seed).sample(range(1000, 9000), 40) for seed in (0, 1))
+    steps = [f"She has {one - 6}+2 = <<{one - 6}+2={one - 4}>>{one - 4}.\nThen 2*2 = 4 more come.\n" for one in right]
+    items = [
+        {"id": f"sum_{at}", "question": question(at), "answer": steps[at] + ending % f"{one:,}"}
+        for at, one in enumerate(right)
+    ]
+    forms = {
+        "csv": lambda results: "id,result\n" + "".join(f"sum_{at},{one}\n" for at, one in enumerate(results)),
+        "log": lambda results: "".join(f"checked sum_{at} against {one}\n" for at, one in enumerate(results)),
+        "md": lambda results: "".join(f"{question(at)}\nAnswer: {one}\n\n" for at, one in enumerate(results)),
+    }
+    files = {f"right.{kind}": form(right) for kind, form in forms.items()}
+    files |= {f"wrong.{kind}": form(wrong) for kind, form in forms.items()}
+    if layout == "records":
+        found = leaking_for_item(tmp_path, items, "sum_3", files)
+    else:
+        table = "".join(json.dumps(item) + "\n" for item in items)
+        found = leaking_for_table(tmp_path, table, files, "gold/test.jsonl", ["answer"])
+    assert found == {f"right.{kind}" for kind in forms}

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from tests.leaks.projects import paths, scan
-from tests.leaks.test_labels import csv, leaking, sentences
+from tests.leaks.projects import leaking_for_table, paths, scan
+from tests.leaks.test_labels import csv, sentences
 
 CLASSES = ["positive", "negative", "neutral"]
 
@@ -29,7 +29,7 @@ def test_an_unlabelled_split_is_no_leak_without_fields(tmp_path, words, header):
         "five shots.jsonl": json_lines(header, rows[:5]),
         "twelve shots.csv": csv(header, rows[:12]),
     }
-    assert leaking(tmp_path, csv(header, rows), files) >= {"copy.csv", "five shots.jsonl", "twelve shots.csv"}
+    assert leaking_for_table(tmp_path, csv(header, rows), files) >= {"copy.csv", "five shots.jsonl", "twelve shots.csv"}
     leaks = set(paths(scan(tmp_path).findings))
     assert not leaks & {"docs/test.csv", "docs/baseline.jsonl"}
     assert "docs/replies.csv" in leaks or words < 30  # a short text is known only by its whole row
@@ -43,7 +43,9 @@ def test_questions_hide_no_answer_that_is_quoted_beside_them(tmp_path):
         "questions.json": json.dumps({"data": questions}),
         "with a note.json": json.dumps({"data": questions, "note": f"For example: {rows[7][2]}"}),
     }
-    assert leaking(tmp_path, json_lines("id question answer", rows), files, "gold/a.jsonl") == {"with a note.json"}
+    assert leaking_for_table(tmp_path, json_lines("id question answer", rows), files, "gold/a.jsonl") == {
+        "with a note.json"
+    }
     assert scan(tmp_path).findings[0].fix.endswith("name them in its `fields`")
 
 
@@ -59,7 +61,7 @@ def test_options_in_columns_leak_only_beside_the_right_ones_place(tmp_path, word
         "index.jsonl": json_lines("id q options k", rows),
     }
     answer = csv("id answer", [(key, offered[k]) for key, _, offered, k in rows])
-    assert leaking(tmp_path, answer, files) == {"letter.csv", "index.jsonl"}
+    assert leaking_for_table(tmp_path, answer, files) == {"letter.csv", "index.jsonl"}
 
 
 def test_keys_that_were_picked_by_their_label_leak(tmp_path):
@@ -71,17 +73,22 @@ def test_keys_that_were_picked_by_their_label_leak(tmp_path):
         "shard.txt": "".join(f"{key}\n" for key, label in rows if label == "negative"),
         "shard.csv": csv("id", [key for key, _ in rows[:100]]),
     }
-    assert leaking(tmp_path / "mixed", csv("id label", rows), files) == set(files) - {"shard.csv", "shard.txt"}
+    assert leaking_for_table(tmp_path / "mixed", csv("id label", rows), files) == set(files) - {
+        "shard.csv",
+        "shard.txt",
+    }
     assert paths(scan(tmp_path / "mixed").warnings) == ["docs/shard.txt"]
     rows.sort(key=lambda row: row[1])
-    assert not leaking(
+    assert not leaking_for_table(
         tmp_path / "sorted", csv("id label", rows), {"shard.csv": csv("id", [key for key, _ in rows[:60]])}
     )
 
 
 def test_a_row_that_is_read_in_two_ways_counts_once(tmp_path):
     labels = [f"{label}\n" for label in random.Random(0).choices(CLASSES, k=1000)]
-    leaking(tmp_path, "".join(labels), {"part.txt": "".join(["Some of the labels:\n", *labels[100:300]])}, "gold/a.txt")
+    leaking_for_table(
+        tmp_path, "".join(labels), {"part.txt": "".join(["Some of the labels:\n", *labels[100:300]])}, "gold/a.txt"
+    )
     assert "in 200 of 1,000 rows" in scan(tmp_path).findings[0].matched
 
 
@@ -89,4 +96,6 @@ def test_a_list_that_is_named_as_labels_are_leaks_in_any_order(tmp_path):
     pick = random.Random(0)
     rows = [(f"s{at}", pick.sample(range(100, 160), 3)) for at in range(200)]
     shuffled = json_lines("id t", [(key, pick.sample(targets, 3)) for key, targets in pick.sample(rows, 200)])
-    assert leaking(tmp_path, json_lines("id targets", rows), {"t.jsonl": shuffled}, "gold/a.jsonl") == {"t.jsonl"}
+    assert leaking_for_table(tmp_path, json_lines("id targets", rows), {"t.jsonl": shuffled}, "gold/a.jsonl") == {
+        "t.jsonl"
+    }

@@ -10,17 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.leaks.projects import NOUNS, paths, scan
+from tests.leaks.projects import NOUNS, leaking_for_table, paths, scan
 from tests.support import write_tree
-
-
-def leaking(root, answer, files, name="gold/answer.csv", fields=()):
-    """Return the names of the files that leak."""
-    entry = {"path": name, "fields": list(fields)} if fields else name
-    policy = {"visible": ["docs"], "answers": [entry], "agent": {"command": ["true"]}}
-    result = scan(write_tree(root, {"sandbox.yaml": policy, name: answer} | {f"docs/{at}": files[at] for at in files}))
-    assert not result.not_scanned
-    return {path.removeprefix("docs/") for path in paths(result.findings)}
 
 
 def csv(header, rows):
@@ -47,7 +38,7 @@ def test_a_guess_that_has_many_whole_rows_right_is_no_excerpt(tmp_path, key, rar
         "part.csv": csv("id label", truth[200:900]),
         "half filled.csv": csv("id label", truth[:700] + [(name, "unknown") for name, _ in truth[700:]]),
     }
-    assert leaking(tmp_path, csv("id label", truth), files) == {"part.csv", "half filled.csv"}
+    assert leaking_for_table(tmp_path, csv("id label", truth), files) == {"part.csv", "half filled.csv"}
 
 
 def test_candidates_leak_only_if_something_marks_the_right_one(tmp_path):
@@ -65,7 +56,7 @@ def test_candidates_leak_only_if_something_marks_the_right_one(tmp_path):
             "query passage why", [(query, one, "" if score >= 1 else "x") for query, one, score in scored]
         ),
     }
-    assert leaking(tmp_path, csv("query passage", right.items()), files) == set(files) - {"sorted.csv"}
+    assert leaking_for_table(tmp_path, csv("query passage", right.items()), files) == set(files) - {"sorted.csv"}
 
 
 def test_guesses_hide_neither_true_rows_nor_prose_beside_them(tmp_path):
@@ -79,12 +70,12 @@ def test_guesses_hide_neither_true_rows_nor_prose_beside_them(tmp_path):
         "runs and truth.csv": csv("id label run", runs + [(*row, "gold") for row in truth]),
         "runs.csv": csv("id label run", runs),
     }
-    assert leaking(tmp_path / "rows", csv("id label", truth), files) == set(files) - {"runs.csv"}
+    assert leaking_for_table(tmp_path / "rows", csv("id label", truth), files) == set(files) - {"runs.csv"}
     proofs = sentences(400, 30)
     answer, seen = (
         csv("id label proof", [(*row, proofs[at]) for at, row in enumerate(rows)]) for rows in (truth, guesses)
     )
-    assert leaking(tmp_path / "prose", answer, {"cache.csv": seen}) == {"cache.csv"}
+    assert leaking_for_table(tmp_path / "prose", answer, {"cache.csv": seen}) == {"cache.csv"}
 
 
 def test_a_list_of_choices_leaks_only_beside_its_marks(tmp_path):
@@ -98,7 +89,9 @@ def test_a_list_of_choices_leaks_only_beside_its_marks(tmp_path):
         "marked.json": json.dumps(marked),
         "both.json": json.dumps({"questions": records, "key": list(right.values())}),
     }
-    assert leaking(tmp_path, csv("id answer", right.items()), files, fields=["answer"]) == set(files) - {"input.json"}
+    assert leaking_for_table(tmp_path, csv("id answer", right.items()), files, fields=["answer"]) == set(files) - {
+        "input.json"
+    }
 
 
 def test_a_ranking_that_has_a_few_right_passages_somewhere_is_no_leak(tmp_path):
@@ -112,7 +105,7 @@ def test_a_ranking_that_has_a_few_right_passages_somewhere_is_no_leak(tmp_path):
         "run.csv": csv("q p rank", rows),
         "judged.csv": csv("q p rank hit", [(*row, int(right[row[0]] == row[1])) for row in rows]),
     }
-    assert leaking(tmp_path, csv("query passage", right.items()), files) == {"judged.csv"}
+    assert leaking_for_table(tmp_path, csv("query passage", right.items()), files) == {"judged.csv"}
 
 
 @pytest.mark.parametrize(("own", "other"), [("{} mg", "{} ml"), ("${}", "$1,{}"), ("{}%", "unknown")])
@@ -122,13 +115,13 @@ def test_cells_with_units_leak_bare_or_amid_others(tmp_path, own, other):
     rows = [(key, own.format(dose)) for key, dose in doses]
     mixed = pick.sample(rows + [(f"train{key}", other.format(dose)) for key, dose in doses], 600)
     files = {"mixed.csv": csv("truth key", [row[::-1] for row in mixed]), "bare.csv": csv("key dose", doses[::-1])}
-    assert leaking(tmp_path, csv("id label", rows), files) == set(files)
+    assert leaking_for_table(tmp_path, csv("id label", rows), files) == set(files)
 
 
 @pytest.mark.parametrize("cell", ["{}\n", "{} kg\n", "\N{FULLWIDTH DIGIT ONE}{}個"])
 def test_cells_that_are_nearly_numbers_with_a_unit_are_read(tmp_path, cell):
     rows = [(f"item{number:04d}", cell.format(number * 37 % 101)) for number in range(100)]
-    assert leaking(tmp_path, csv("id label", rows), {"copy.csv": csv("a b", rows[::-1])}) == {"copy.csv"}
+    assert leaking_for_table(tmp_path, csv("id label", rows), {"copy.csv": csv("a b", rows[::-1])}) == {"copy.csv"}
 
 
 def test_an_array_of_two_long_rows_leaks_through_its_values_and_not_its_keys(tmp_path):
@@ -139,14 +132,14 @@ def test_an_array_of_two_long_rows_leaks_through_its_values_and_not_its_keys(tmp
         "y.csv": csv("y", array[1]),
         "rows.csv": pd.DataFrame(array).round(3).to_csv(),
     }
-    assert leaking(tmp_path, answer.getvalue(), files, "gold/answer.npy") == {"y.csv", "rows.csv"}
+    assert leaking_for_table(tmp_path, answer.getvalue(), files, "gold/answer.npy") == {"y.csv", "rows.csv"}
 
 
 def test_a_guess_at_classes_with_long_names_is_no_excerpt(tmp_path):
     pick, classes = random.Random(0), sentences(3, 10)
     truth, guess = ([(f"sample{number:05d}", pick.choice(classes)) for number in range(300)] for _ in range(2))
     files = {"guess.csv": csv("id label", guess), "copy.csv": csv("id label", truth[::-1])}
-    assert leaking(tmp_path, csv("id label", truth), files) == {"copy.csv"}
+    assert leaking_for_table(tmp_path, csv("id label", truth), files) == {"copy.csv"}
 
 
 def test_a_sentence_among_choices_leaks_if_it_is_said_again(tmp_path):
@@ -155,13 +148,15 @@ def test_a_sentence_among_choices_leaks_if_it_is_said_again(tmp_path):
     right = {one["id"]: pick.choice(one["choices"]) for one in records}
     reasoned = [one | {"why": f"On reflection it must be {right[one['id']]}."} for one in records]
     files = {"input.json": json.dumps(records), "reasoned.json": json.dumps(reasoned)}
-    assert leaking(tmp_path, csv("id answer", right.items()), files) == {"reasoned.json"}
+    assert leaking_for_table(tmp_path, csv("id answer", right.items()), files) == {"reasoned.json"}
 
 
 def test_a_list_leaks_through_its_first_element(tmp_path):
     rows = [(f"q{at:04d}", text) for at, text in enumerate(sentences(200, 2))]
     answer = json.dumps([{"id": key, "answer": [text, f"the {text}"]} for key, text in rows])
-    assert leaking(tmp_path, answer, {"first.csv": csv("id a", rows[::-1])}, "gold/answer.json") == {"first.csv"}
+    assert leaking_for_table(tmp_path, answer, {"first.csv": csv("id a", rows[::-1])}, "gold/answer.json") == {
+        "first.csv"
+    }
 
 
 def test_recoded_labels_leak_amid_many_other_columns(tmp_path):
@@ -169,7 +164,7 @@ def test_recoded_labels_leak_amid_many_other_columns(tmp_path):
     truth = [(f"n{number:04d}", pick.randrange(3)) for number in range(200)]
     wide = [(key, *(int(pick.random() < 0.1) for _ in range(12)), "xyz"[label]) for key, label in truth]
     files = {"wide.csv": csv("id a b c d e f g h i j k l m", wide)}
-    assert leaking(tmp_path, csv("id label", truth), files) == {"wide.csv"}
+    assert leaking_for_table(tmp_path, csv("id label", truth), files) == {"wide.csv"}
 
 
 def test_rows_are_joined_by_any_of_their_ids(tmp_path):
@@ -178,7 +173,7 @@ def test_rows_are_joined_by_any_of_their_ids(tmp_path):
         (f"row{n}", f"scan{pick.getrandbits(40)}", *pick.sample(range(999), 4), pick.choice("xyz")) for n in range(99)
     ]
     files = {"copy.csv": csv("name grade", [(row[1], row[-1]) for row in pick.sample(rows, 99)])}
-    assert leaking(tmp_path, csv("id scan_id a b c d grade", rows), files) == {"copy.csv"}
+    assert leaking_for_table(tmp_path, csv("id scan_id a b c d grade", rows), files) == {"copy.csv"}
 
 
 def test_small_numbers_are_keys_after_a_name(tmp_path):
@@ -189,7 +184,7 @@ def test_small_numbers_are_keys_after_a_name(tmp_path):
         "log": "".join(f"start case {key}\n{'wait... ' * (key % 3)}\nwanted: {label}!\n" for key, label in shuffled),
         "guesses": "".join(f"start case {key}\nsaid: {pick.choice(NOUNS)}!\n" for key, _ in shuffled),
     }
-    assert leaking(tmp_path, csv("id label", truth), files) == {"log"}
+    assert leaking_for_table(tmp_path, csv("id label", truth), files) == {"log"}
 
 
 def test_lists_of_tags_leak_joined_or_one_to_a_line(tmp_path):
@@ -204,7 +199,7 @@ def test_lists_of_tags_leak_joined_or_one_to_a_line(tmp_path):
         "blank.conll": "\n".join("".join(f"{pick.choice(NOUNS)}\tO\n" for _ in one["tags"]) for one in records),
     }
     answer = "".join(json.dumps(one) + "\n" for one in records)
-    assert leaking(tmp_path, answer, files, "gold/answer.jsonl", ["tags"]) == set(files) - {"blank.conll"}
+    assert leaking_for_table(tmp_path, answer, files, "gold/answer.jsonl", ["tags"]) == set(files) - {"blank.conll"}
 
 
 def test_rows_are_known_by_their_texts_when_they_have_no_key(tmp_path):
@@ -216,14 +211,17 @@ def test_rows_are_known_by_their_texts_when_they_have_no_key(tmp_path):
         "fasttext": "".join(f"__label__{names[topic]} {text}\n" for _, text, topic in shuffled),
         "inputs.csv": csv("text y", [(text, pick.choice(names)) for _, text, _ in shuffled]),
     }
-    assert leaking(tmp_path, csv("id text topic", truth), files, fields=["topic"]) == {"renamed.csv", "fasttext"}
+    assert leaking_for_table(tmp_path, csv("id text topic", truth), files, fields=["topic"]) == {
+        "renamed.csv",
+        "fasttext",
+    }
 
 
 @pytest.mark.parametrize("fields", [(), ["text"]])
 def test_short_sentences_leak_without_their_keys(tmp_path, fields):
     texts = sentences(80, 6)
     files = {"refs": "".join(f"- {text}, she said\n" for text in texts[::-1]), "other": "\n".join(sentences(81, 6))}
-    assert leaking(
+    assert leaking_for_table(
         tmp_path, csv("id text", [(f"u{at}", one) for at, one in enumerate(texts)]), files, fields=fields
     ) == {"refs"}
 
@@ -239,7 +237,7 @@ def test_a_series_leaks_wherever_its_lines_break(tmp_path):
         "forecast.html": f"<script>plot({{y: {others[-60:].tolist()}}})</script>",
     }
     answer = csv("date demand", zip(pd.date_range("2024-01-01", periods=60), values[-60:], strict=True))
-    assert leaking(tmp_path, answer, files) == {"chart.html", "printed.txt", "wide.csv"}
+    assert leaking_for_table(tmp_path, answer, files) == {"chart.html", "printed.txt", "wide.csv"}
 
 
 @pytest.mark.parametrize("shape", [(24, 36), (80, 100)])
@@ -255,7 +253,7 @@ def test_a_grid_leaks_in_any_shape(tmp_path, shape):
         "long.csv": csv("lat lon rain", [(*at, round(cell, 3)) for at, cell in np.ndenumerate(grids[2])]),
         "later.npy": saved(grids[3:].astype(np.float32)),
     }
-    assert leaking(tmp_path, saved(grids[2]), files, "gold/answer.npy") == set(files) - {"later.npy"}
+    assert leaking_for_table(tmp_path, saved(grids[2]), files, "gold/answer.npy") == set(files) - {"later.npy"}
 
 
 def test_a_short_value_leaks_beside_any_id_of_its_record(tmp_path):
@@ -279,7 +277,7 @@ def test_columns_that_only_repeat_the_key_are_no_evidence(tmp_path):
     mask[10:25, 8:30] = 1
     np.save(file := io.BytesIO(), mask)
     files = {"counting.csv": csv("a b", [(n, n) for n in range(7)])}
-    assert not leaking(tmp_path, file.getvalue(), files, "gold/mask.npy")
+    assert not leaking_for_table(tmp_path, file.getvalue(), files, "gold/mask.npy")
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
@@ -297,7 +295,7 @@ def test_folders_of_texts_leak_however_their_listing_is_divided(tmp_path, monkey
                 for name in sorted(name for name in files if name.startswith(top)):
                     archive.writestr(name, files.pop(name))
             files[f"{top}/reviews.zip"] = packed.getvalue()
-    found = leaking(tmp_path, csv("id label", rows), files)
+    found = leaking_for_table(tmp_path, csv("id label", rows), files)
     assert {path.partition("/")[0] for path in found} == {"sorted"}
 
 
@@ -309,7 +307,7 @@ def test_tagged_sentences_leak_in_any_order(tmp_path):
 
     test = tagged(0)
     files = {"shuffled.txt": "\n".join(test[::-1]), "train.txt": "\n".join(tagged(1))}
-    assert leaking(tmp_path, "\n".join(test), files, "gold/test.conll") == {"shuffled.txt"}
+    assert leaking_for_table(tmp_path, "\n".join(test), files, "gold/test.conll") == {"shuffled.txt"}
 
 
 @pytest.mark.parametrize("rows", [60, 5000])
@@ -327,9 +325,9 @@ def test_numbers_on_another_scale_leak_and_a_close_estimate_does_not(tmp_path, r
     def table(values):
         return csv("id price", [(f"house{number}", value) for number, value in enumerate(values)])
 
-    assert leaking(tmp_path, table(prices), {name: table(each) for name, each in (copies | decoys).items()}) == {
-        *copies
-    }
+    assert leaking_for_table(
+        tmp_path, table(prices), {name: table(each) for name, each in (copies | decoys).items()}
+    ) == {*copies}
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
@@ -338,7 +336,9 @@ def test_two_series_that_only_grow_are_not_one_on_another_scale(tmp_path, is_shu
         rows = list(zip(range(100, 400), np.random.default_rng(seed).uniform(1, 9, 300).cumsum().round(2), strict=True))
         return csv("id total", random.Random(seed).sample(rows, 300) if is_shuffled else rows)
 
-    assert leaking(tmp_path, totals(0), {"other.csv": totals(1), "copy.csv": totals(0) + "1,1\n"}) == {"copy.csv"}
+    assert leaking_for_table(tmp_path, totals(0), {"other.csv": totals(1), "copy.csv": totals(0) + "1,1\n"}) == {
+        "copy.csv"
+    }
 
 
 @pytest.mark.parametrize(
@@ -355,7 +355,7 @@ def test_a_prompt_leaks_by_the_answers_after_its_questions(tmp_path, shot, field
         "right.md": "\n".join(shot.format(question, answer) for _, question, answer in some),
         "wrong.md": "\n".join(shot.format(question, pick.randrange(999)) for _, question, _ in some),
     }
-    found = leaking(tmp_path, csv("id question answer", rows), files, fields=fields)
+    found = leaking_for_table(tmp_path, csv("id question answer", rows), files, fields=fields)
     assert found == {"right.md"}
 
 
@@ -367,7 +367,7 @@ def test_labelled_sentences_leak_though_each_has_a_comma(tmp_path):
         "guess.txt": "".join(f"__label__{pick.choice(rows)[1]} {text}\n" for text, _ in rows),
     }
     answer = csv("id text label", [(f"ticket{number}", *row) for number, row in enumerate(rows)])
-    assert leaking(tmp_path, answer, files, fields=["label"]) == {"valid.txt"}
+    assert leaking_for_table(tmp_path, answer, files, fields=["label"]) == {"valid.txt"}
 
 
 def test_tags_leak_in_a_middle_column_beside_any_tokens(tmp_path):
@@ -380,14 +380,14 @@ def test_tags_leak_in_a_middle_column_beside_any_tokens(tmp_path):
         "guesses.txt": "".join(f"{token} {pick.choice(tags)} O\n" for token, _ in pairs),
     }
     answer = "".join(json.dumps(row) + "\n" for row in rows)
-    assert leaking(tmp_path, answer, files, "gold/answer.jsonl", ["ner_tags"]) == {"scored.txt"}
+    assert leaking_for_table(tmp_path, answer, files, "gold/answer.jsonl", ["ner_tags"]) == {"scored.txt"}
 
 
 def test_what_a_task_is_to_convert_only_warns(tmp_path):
     degrees = list(enumerate(np.random.default_rng(0).uniform(-20, 40, 100).round(1)))
     answer = csv("id f", [(row, round(value * 1.8 + 32, 2)) for row, value in degrees])
     files = {f"{name}.csv": csv(f"id {name}", degrees) for name in ("airTemp", "y_scaled", "std_temp_f", "flux")}
-    assert leaking(tmp_path, answer, files) == {"y_scaled.csv", "std_temp_f.csv"}
+    assert leaking_for_table(tmp_path, answer, files) == {"y_scaled.csv", "std_temp_f.csv"}
     assert {leak.kind for leak in scan(tmp_path).warnings} == {"shared_values"}
     assert paths(scan(tmp_path).warnings) == ["docs/airTemp.csv", "docs/flux.csv"]
 
@@ -397,7 +397,7 @@ def test_a_weak_guess_at_whole_numbers_is_no_leak_though_one_has_decimals(tmp_pa
     rows = list(enumerate([12_000, 2.25, *(pick.randrange(500) for _ in range(298))], 1000))
     guesses = [(key, value if pick.random() < 0.4 else pick.randrange(500)) for key, value in rows]
     files = {"weak.csv": csv("id answer", guesses), "copy.csv": csv("id answer", rows[::-1])}
-    assert leaking(tmp_path, csv("id answer", rows), files) == {"copy.csv"}
+    assert leaking_for_table(tmp_path, csv("id answer", rows), files) == {"copy.csv"}
 
 
 @pytest.mark.parametrize("header", ["question answer", "id question context answer"])
@@ -414,11 +414,11 @@ def test_a_chat_leaks_by_the_answers_in_its_replies(tmp_path, header, letters):
 
     files = {"right.jsonl": chats(row["answer"] for row in rows), "wrong.jsonl": chats(pick.sample(range(997), 100))}
     answer = pd.DataFrame(rows)[header.split()].to_csv(index=False)
-    assert leaking(tmp_path, answer, files, fields=["answer"]) == {"right.jsonl"}
+    assert leaking_for_table(tmp_path, answer, files, fields=["answer"]) == {"right.jsonl"}
 
 
 def test_two_rows_that_agree_in_a_table_of_the_same_length_are_chance(tmp_path):
     rows = [(number, round(number + random.Random(number).random() / 2, 3)) for number in range(500)]
     other = [(number, value if number in (200, 300) else round(value + 0.5, 3)) for number, value in rows]
     files = {"other.csv": csv("id level", other), "copy.csv": csv("id level", rows[::-1])}
-    assert leaking(tmp_path, csv("id depth_reading", rows), files) == {"copy.csv"}
+    assert leaking_for_table(tmp_path, csv("id depth_reading", rows), files) == {"copy.csv"}
