@@ -8,12 +8,13 @@ import numpy as np
 
 from sandbox.leaks.index import LiteralIndex
 from sandbox.leaks.literals import NAME_PART, stands_alone
-from sandbox.leaks.words import Words, split_words
+from sandbox.leaks.words import Indices, Words, split_words
 
 MAX_OCCURRENCES = 200
 _JOINERS = "-_./:#"
 _JOINT = re.compile(rf"(?<=\d)([{_JOINERS} ]+)(?=\d)|[{_JOINERS} ]")
 _EDGE = re.compile(r"(?<![^\W_])|(?![^\W_])|(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z])")
+_PADDING = re.compile(r"0(?<!\d0)0*(?=\d)")
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])
 
 
@@ -27,8 +28,8 @@ class Place(NamedTuple):
 
 
 def id_key(name: str) -> str:
-    """Return what `gsm_104`, `GSM-104` and `Gsm104` share. Numbers stay apart, as in `v1_23` and `v12_3`."""
-    return _JOINT.sub(lambda joint: " " * bool(joint[1]), _lower(name))
+    """Return what `gsm_104`, `GSM-0104` and `Gsm104` share. Numbers stay apart, as in `v1_23` and `v12_3`."""
+    return _JOINT.sub(lambda joint: " " * bool(joint[1]), _PADDING.sub("", _lower(name)))
 
 
 class ItemNames:
@@ -50,8 +51,8 @@ class ItemNames:
     def candidates(self, words: Words) -> list[int]:
         """Return the numbers of the names worth searching for."""
         found = self._index.find(words)
-        if self._ids and (parts := " ".join(NAME_PART.findall(_camel_case_with_digits(words)))):
-            found |= self._index.find(split_words(parts.encode(), any_script=False))
+        if self._ids and (parts := " ".join(NAME_PART.findall(_unlike_any_spelling(words)))):
+            found |= self._index.find(split_words(_PADDING.sub("", parts).encode(), any_script=False))
         return sorted({self._numbers[at] for at in found})
 
     def find(self, numbers: list[int], text: str) -> Iterator[tuple[int, Place]]:
@@ -71,23 +72,30 @@ class ItemNames:
 
 
 class _Search:
-    """A text without its case, its spaces and some other characters."""
+    """A text without its case, its spaces, the zeros that pad its numbers, and some other characters."""
 
     def __init__(self, text: str, ignored: str) -> None:
         self._ignored, is_dropped = dict.fromkeys(map(ord, ignored)), _IS_SPACE.copy()
         is_dropped[list(self._ignored)] = True
         codes = np.frombuffer(_lower(text).encode("utf-32-le"), np.uint32)
-        self._offsets = np.flatnonzero(~is_dropped.take(codes, mode="clip"))
+        is_kept = ~is_dropped.take(codes, mode="clip")
+        for padding in _PADDING.finditer(text) if ignored else ():
+            is_kept[slice(*padding.span())] = False
+        self._offsets, self._written = np.flatnonzero(is_kept), text
         self._text = codes[self._offsets].tobytes().decode("utf-32-le")
 
     def spans(self, name: str) -> Iterator[tuple[int, int]]:
+        name = _PADDING.sub("", name) if self._ignored else name
         sought, at = "".join(_lower(name).translate(self._ignored).split()), -1
         while (at := self._text.find(sought, at + 1)) >= 0:
-            yield int(self._offsets[at]), int(self._offsets[at + len(sought) - 1]) + 1
+            start = int(self._offsets[at])
+            while self._ignored and name[0].isdigit() and self._written[start - 1 : start] == "0":
+                start -= 1
+            yield start, int(self._offsets[at + len(sought) - 1]) + 1
 
 
 def _spellings(identifier: str) -> set[str]:
-    parts = NAME_PART.findall(identifier) or [identifier]
+    parts = NAME_PART.findall(_PADDING.sub("", identifier)) or [identifier]
     return {identifier, "".join(parts), " ".join(parts)}
 
 
@@ -102,11 +110,19 @@ def _is_part(text: str, start: int, end: int) -> bool:
     )
 
 
-def _camel_case_with_digits(words: Words) -> str:
-    """Return the words such as `testGsm104`, in which the index cannot see an ID."""
-    codes = np.frombuffer(words.text, np.uint8)
-    glued = np.flatnonzero((codes[1:] - np.uint8(48) < 10) & ((codes[:-1] | np.uint8(32)) - np.uint8(97) < 26))
-    places = np.unique(words.starts.searchsorted(glued, "right") - 1)
-    spans = zip(words.starts[places].tolist(), words.lengths[places].tolist(), strict=True)
-    found = (words.text[start : start + length] for start, length in spans)
-    return b" ".join(word for word in found if not (word.islower() or word.isupper())).decode(errors="replace")
+def _unlike_any_spelling(words: Words) -> str:
+    """Return the words in which the index cannot see an ID, such as `testGsm104` and `gsm_0104`."""
+    codes = np.frombuffer(b"  " + words.text + b" ", np.uint8)
+    is_digit, is_letter = codes - np.uint8(48) < 10, (codes | np.uint8(32)) - np.uint8(97) < 26
+    is_padded = (codes[2:-1] == 48) & is_digit[3:] & (is_letter[1:-2] | is_letter[:-3])
+    glued, padded = (
+        np.unique(words.starts.searchsorted(np.flatnonzero(marks), "right") - 1)
+        for marks in (is_digit[2:-1] & is_letter[1:-2], is_padded)
+    )
+
+    def texts(firsts: Indices, lasts: Indices) -> dict[bytes, None]:
+        spans = zip(words.starts[firsts].tolist(), (words.starts[lasts] + words.lengths[lasts]).tolist(), strict=True)
+        return dict.fromkeys(words.text[start:end] for start, end in spans)
+
+    camel_case = (word for word in texts(glued, glued) if not (word.islower() or word.isupper()))
+    return b" ".join([*camel_case, *texts(np.maximum(padded - 1, 0), padded)]).decode(errors="replace")

@@ -41,6 +41,8 @@ _KEYWORD = re.compile(
     rf"{_GOES_ON.pattern}|select|with|recursive|distinct|all|from|by|using|not|in|is|i?like|between|exists|case|when"
     r"|then|else|end|over|nulls|rows|preceding"
 )
+_NO_CONDITION = re.compile(rf" +(?:then|it|(?!not\b|case\b)[a-z]+,? +(?!(?:{_KEYWORD.pattern}|glob|regexp)\b)[a-z]+)\b")
+"""What follows `and` in a sentence. A condition never opens with two names."""
 
 
 class _Token(NamedTuple):
@@ -120,7 +122,9 @@ class Queries:
 
 
 def _goes_on(text: str, end: int, token: _Token) -> bool:
-    """Say whether a token opens another clause, and is no string, new paragraph or key of YAML."""
+    """Say whether a token opens another clause, and is no string, word of a sentence, new paragraph or key of YAML."""
+    if token.text in ("and", "or", "where", "on") and _NO_CONDITION.match(text, token.end):
+        return False
     is_word = text[token.end - 1].isalpha() and not text.startswith(":", token.end)
     return bool(_GOES_ON.fullmatch(token.text)) and is_word and not re.search(r"\n\s*\n", text[end : token.end])
 

@@ -16,8 +16,8 @@ def functions(names):
 
 
 GSM = (
-    "test_gsm_104 gsm_104_total test_gsm104 testGsm104 TestGSM104Total gsm104Total GSM-104",
-    "test_gsm_1040 testGsm1040 test_gsm_10_4 test_gsm_104b test_xgsm_104 gsm_104.5 test_gsm_105 test_104",
+    "test_gsm_104 gsm_104_total test_gsm104 testGsm104 TestGSM104Total gsm104Total GSM-104 gsm_0104 gsm00104",
+    "test_gsm_1040 testGsm1040 test_gsm_10_4 test_gsm_104b test_xgsm_104 gsm_104.5 test_gsm_105 test_104 gsm_10104",
 )
 
 
@@ -27,6 +27,8 @@ GSM = (
         ("gsm_%d", *GSM),
         ("gsm-%d", *GSM),
         ("gsm%d", *GSM),
+        ("gsm_%05d", *GSM),
+        ("%05d_sum", "00104_sum 00104-SUM 104_sum", "100104_sum 00140_sum"),
         ("HumanEval/%d", "test_humaneval_104 test_human_eval_104 testHumanEval104", "test_humaneval_1040 eval_104"),
         ("set_2_%d", "test_set_2_104 set-2-104", "test_set_21_04 set2104"),
         ("%d", "test_problem_104 testProblem104", "test_104 test_1040 test_problem_105 latest_104 sha104"),

@@ -68,9 +68,15 @@ def test_a_file_of_queries_leaks_by_any_whole_one(tmp_path, name, gold):
         "docs/commented out.sql": f"-- {query}\nSELECT 1;",
         "docs/view.sql": f"CREATE VIEW juniors AS ({query});",
         "docs/qualified.sql": "SELECT DISTINCT x.country FROM singer x WHERE x.age > 20",
+        "docs/and.md": f"Run {query} and read the names.",
+        "docs/and then.md": f"Run {query} and then stop.",
+        "docs/on.md": f"Run {query} on the server.",
     }
     decoys = {
         "docs/longer.sql": f"{query} and s.age < 30",
+        "docs/unlike.sql": f"{query} and country not like 'F%'",
+        "docs/flag.sql": f"{query} or not retired",
+        "docs/ordered.sql": f"{query} and retired order by age",
         "docs/other number.sql": query.replace("50", "500"),
         "docs/other side.sql": query.replace("m.age", "s.age"),
     }
