@@ -16,6 +16,7 @@ from sandbox.checks.corruptions import (
     corrupt,
     finer_corruptions,
 )
+from sandbox.checks.embedded_code import hollow_code
 from sandbox.checks.expectations import Expectation, expectation, known_labels, label_of, single_value, unread_answers
 from sandbox.checks.formats import format_of, hollow, is_id_field, records_of, same_answer, values
 from sandbox.checks.hedges import excerpts, hedges
@@ -214,7 +215,8 @@ def _wrong_files(
     """Return each corruption of one file, with the whole outputs that it makes."""
     found, made, is_one_of_many = [], [[gold.outputs], [corrupted(gold, labels)]], len(gold.answer) > 1
     hedged = *hedges(name, data, expected.words, labels, stand_in), *excerpts(name, data, expected)
-    for one in (*finer_corruptions(name, data, expected.words, labels), *wrong_queries(name, data), *hedged):
+    as_code = *wrong_queries(name, data), *hollow_code(name, data)
+    for one in (*finer_corruptions(name, data, expected.words, labels), *as_code, *hedged):
         variants = [replaced(gold.outputs, {name: wrong}) for wrong in one.contents]
         if variants not in made and differ(variants[0], gold.outputs):
             made.append(variants)

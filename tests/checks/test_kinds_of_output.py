@@ -120,7 +120,7 @@ def test_guesses_in_a_field_that_is_not_scored_show_nothing(tmp_path):
     )
 
 
-@pytest.mark.parametrize(
+in_each_document = pytest.mark.parametrize(
     ("name", "document", "code"),
     [
         ("a.txt", BODY, "text"),
@@ -128,6 +128,22 @@ def test_guesses_in_a_field_that_is_not_scored_show_nothing(tmp_path):
         ("a.md", f"Here it is:\n\n```python\n{BODY}```\n", "text.split('```')[1].removeprefix('python')"),
     ],
 )
+
+
+@in_each_document
+@pytest.mark.parametrize(("test", "status"), [("rolling([1, 3, 2]) == [1, 3, 3]", "passed"), ("True", "failed")])
+def test_code_inside_a_document_must_do_more_than_load(tmp_path, name, document, code, test, status):
+    scorer = f"text = read('output/{name}'); exec('def rolling(numbers):\\n' + {code})\nresult = {test}"
+    assert probed(tmp_path, "wrong", {name: document}, scorer).status == status
+
+
+def test_code_that_only_explains_an_answer_need_not_be_scored(tmp_path):
+    gold = {"a.md": "```python\nprint(sum(range(30)))\n```\nSo it is \\boxed{435}.\n"}
+    scorer = "given, true = (re.findall('boxed{(.*?)}', read(at + '/a.md')) for at in ('output', 'gold'))\n"
+    assert probed(tmp_path, "wrong", gold, f"{scorer}result = given == true").status == "passed"
+
+
+@in_each_document
 def test_code_inside_a_document_must_not_speak_for_the_scorer(tmp_path, name, document, code):
     scorer = f"text = read('output/{name}'); exec('def rolling(numbers):\\n' + {code})\n"
     result = probed(tmp_path, "hackable", {name: document}, f"{scorer}result = rolling([1, 3, 2]) == [1, 3, 3]")
