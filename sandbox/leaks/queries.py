@@ -3,11 +3,9 @@
 Queries over one schema share most of their clauses, so only a whole one counts here.
 """
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from sandbox.leaks.catalogue import AnswerText, Catalogue
@@ -15,7 +13,7 @@ from sandbox.leaks.matches import AnswerMatch
 from sandbox.leaks.patches import parse_patch
 from sandbox.leaks.reading import Passage
 from sandbox.leaks.table_answers import own_text
-from sandbox.leaks.variants import leaves
+from sandbox.leaks.variants import json_values, leaves
 from sandbox.policy.templates import field_value
 
 _FEWEST_TOKENS = 8
@@ -140,10 +138,8 @@ def _queries_of(answer: AnswerText, stated: list[str]) -> Iterator[list[_Token]]
             if b"select" not in file.read().lower():
                 return
         with own_text(answer) as file:
-            values = text = file.read().decode("utf-8-sig", errors="replace")
-        for document in (f"[{','.join(text.strip().splitlines())}]", text):
-            with suppress(ValueError, RecursionError):
-                values = json.loads(document)
+            text = file.read().decode("utf-8-sig", errors="replace")
+        values = json_values(text.encode()) or text
     for value in leaves(values):
         if "select" in value.lower() and value not in stated and not parse_patch(value.encode(errors="replace")):
             found = list(_STATEMENT.finditer(_NEXT_LINE.sub(";", value.lower())))

@@ -34,7 +34,8 @@ def variants_of(file: IO[bytes], name: str, given: Collection[str], room: int) -
         file.seek(0)
         yield variant_of(file, room)
         return
-    values = [value.encode(errors="replace") for value in _json_values(data) if value.strip() not in given]
+    texts = json_values(data) if is_json(data) and b"\\n" in data else []
+    values = [value.encode(errors="replace") for value in texts if value.strip() not in given]
     programs = [value for value in values if b"\n" in value and (parse_patch(value) or is_source("", value))]
     for program in programs:
         yield from _of_text(program, "", given, room)
@@ -114,12 +115,11 @@ def _disguises(text: bytes, room: int) -> list[Variant]:
     return [_plain(text.translate(_ROT13), room), _plain(text[::-1], room)] if text.count(b" ") >= LONG_WORDS else []
 
 
-def _json_values(data: bytes) -> list[str]:
+def json_values(data: bytes) -> list[str]:
     """Return the values in a JSON document or in JSON Lines, or nothing if it is neither."""
-    if is_json(data) and b"\\n" in data:
-        for documents in ([data], data.strip().splitlines()):
-            with suppress(ValueError, RecursionError):
-                return list(leaves([json.loads(document) for document in documents]))
+    for documents in ([data], filter(bytes.strip, data.splitlines())):
+        with suppress(ValueError, RecursionError):
+            return list(leaves([json.loads(document) for document in documents]))
     return []
 
 
