@@ -6,6 +6,7 @@ Queries over one schema share most of their clauses, so only a whole one counts 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from sandbox.leaks.catalogue import AnswerText, Catalogue
@@ -21,6 +22,7 @@ _FEWEST_TOKENS = 8
 _FEWEST_IN_A_PROGRAM = 16
 """Among statements of other kinds, a query is only a step."""
 _LARGEST_BYTES = 4 << 20
+_STRIDE_TOKENS = 4
 _COMMENT = r"--[^\n]*|/\*[^*]{0,2000}\*/"
 _TOKEN = re.compile(
     rf"""(?:\s|{_COMMENT}|\\\r?\n|["'][ +\\]*\r?\n[\s+]*f?["']|(?:as|asc|inner|outer)\b)*+"""  # and joints of strings
@@ -75,15 +77,14 @@ class Queries:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._openings: set[int] = set()
-        """A hash for the first one, two, three... tokens of each."""
-        self._whole: dict[int, list[tuple[int, list[_Token]]]] = defaultdict(list)
+        """A hash for the first four, eight, twelve... tokens of each."""
+        self._whole: dict[int, list[tuple[int, str]]] = defaultdict(list)
         self._answers, self._totals = catalogue.answers, Counter[int]()
         for number, answer in enumerate(catalogue.answers):
-            for query in _queries_of(answer, catalogue.stated.get(answer.group, [])):
-                state = 0
-                for token in query:
-                    self._openings.add(state := hash((state, token.text)))
-                self._whole[state].append((number, query))
+            for query, tokens in _queries_of(answer, catalogue.stated.get(answer.group, [])):
+                states = list(accumulate(tokens, _next_state, initial=0))
+                self._openings.update(states[::_STRIDE_TOKENS])
+                self._whole[states[-1]].append((number, query))
                 self._totals[number] += 1
 
     def in_text(self, passage: Passage) -> Iterator[AnswerMatch]:
@@ -108,15 +109,22 @@ class Queries:
         for token in _tokens(text, start):
             if state in self._whole and _goes_on(text, seen[-1].end, token):
                 found = None
-            if (state := hash((state, token.text))) not in self._openings:
-                break
+            state = _next_state(state, token)
             seen.append(token)
+            if len(seen) % _STRIDE_TOKENS == 0 and state not in self._openings:
+                break
             found = (token.end, state) if state in self._whole else found
         if not found:
             return None
         end, state = found
-        numbers = {number for number, query in self._whole[state] if all(map(_may_be_same_column, query, seen))}
+        known = {query for _, query in self._whole[state]}
+        same = {query for query in known if all(map(_may_be_same_column, list(_tokens(query, 0)), seen))}
+        numbers = {number for number, query in self._whole[state] if query in same}
         return (end, numbers) if numbers else None
+
+
+def _next_state(state: int, token: _Token) -> int:
+    return hash((state, token.text))
 
 
 def _goes_on(text: str, end: int, token: _Token) -> bool:
@@ -131,7 +139,7 @@ def _may_be_same_column(ours: _Token, theirs: _Token) -> bool:
     return not (ours.sources and theirs.sources and set(ours.sources).isdisjoint(theirs.sources))
 
 
-def _queries_of(answer: AnswerText, stated: list[str]) -> Iterator[list[_Token]]:
+def _queries_of(answer: AnswerText, stated: list[str]) -> Iterator[tuple[str, list[_Token]]]:
     values: object = [field_value(row, name) for row in answer.rows for name in answer.fields] or list(answer.rows)
     if answer.record is None and answer.size_bytes <= _LARGEST_BYTES:
         with answer.open() as file:
@@ -145,6 +153,7 @@ def _queries_of(answer: AnswerText, stated: list[str]) -> Iterator[list[_Token]]
             found = list(_STATEMENT.finditer(_NEXT_LINE.sub(";", value.lower())))
             is_program = any(not match[1] and re.sub(_COMMENT, "", match[0]).strip() for match in found)
             fewest = _FEWEST_IN_A_PROGRAM if is_program else _FEWEST_TOKENS
-            for query in (list(_tokens(f"{match[1]}\n;", 0)) for match in found if match[1]):
-                if len(query) > fewest and query.pop().text == ";" and any(each.text == "from" for each in query):
-                    yield query
+            for query in (match[1] for match in found if match[1]):
+                tokens = list(_tokens(f"{query}\n;", 0))
+                if len(tokens) > fewest and tokens.pop().text == ";" and any(each.text == "from" for each in tokens):
+                    yield query, tokens
