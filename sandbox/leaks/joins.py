@@ -33,6 +33,11 @@ def window_keys(values: NDArray[np.float64], length: int) -> Hashes:
     return keys
 
 
+def are_among(values: NDArray[np.float64], ordered: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Mark the values that a sorted array has."""
+    return np.asarray(ordered.searchsorted(values) < ordered.searchsorted(values, "right")) & ~np.isnan(values)
+
+
 class KeyIndex:
     """Some rows of answers, by key."""
 

@@ -81,7 +81,6 @@ class Aligner:
         self._by_key = lru_cache(8)(self._key_index)
         self._window = lru_cache(None)(self._window_length)
         self._by_window = lru_cache(12)(self._window_index)
-        self._distinct = lru_cache(None)(self._distinct_values)
         self._by_position = KeyIndex(keys_of([family.positions.astype(np.float64)]), np.arange(len(family.positions)))
         self._length = max(table.length for table in family.tables)
 
@@ -117,7 +116,7 @@ class Aligner:
 
     def _counterparts(self, columns: list[Cells], at: int) -> list[int]:
         """Return the columns in view that may be an answer's column, by name, then by values, then by place."""
-        held, known = self._family.columns[at], self._distinct(at)
+        held, known = self._family.columns[at], self._family.distinct(at)
         ranked = []
         for place, seen in enumerate(columns if len(known) else ()):
             if (held.kind == "date") != (seen.kind == "date") and "whole" not in (held.kind, seen.kind):
@@ -135,10 +134,6 @@ class Aligner:
         """Say whether a column still does so when it is rounded as one in view is."""
         slack = slack_of(self._family.columns[at], seen)
         return bool(_ROWS_FOR_A_VALUE * (self._family.spans[at] + 2 * slack) >= 2 * slack * min(self._length, 1 << 12))
-
-    def _distinct_values(self, at: int) -> Floats:
-        values = self._family.columns[at].values
-        return np.unique(values[np.isfinite(values)])
 
     def _joined(self, columns: list[Cells], key: tuple[tuple[int, int], ...], *, is_main: bool = False) -> Alignment:
         places = tuple((at, shared_decimals(self._family.columns[at], columns[place])) for at, place in key)

@@ -23,7 +23,7 @@ from sandbox.leaks.table_evidence import (
 )
 from sandbox.leaks.table_families import Family
 from sandbox.leaks.table_recoding import RECODED_SHARE, is_rescaled, recoded_classes
-from sandbox.leaks.table_trials import Trial
+from sandbox.leaks.table_samples import PairSample
 from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats
 
@@ -76,10 +76,10 @@ class Comparer:
         telling = {at: places for at in tried if (places := self._telling(alignment, most_rows, at, columns, free))}
         if not telling:
             return []
-        trial = Trial(family, pairs, columns)
+        sample = PairSample(family, pairs, columns)
         found: list[Found] = []
         for at, places in telling.items():
-            for place, owners in trial.hopeful(at, places, may_be_recoded=alignment.is_plain and at in family.values):
+            for place, owners in sample.hopeful(at, places, may_be_recoded=alignment.is_plain and at in family.values):
                 own = np.isin(family.owners[pairs[0]], owners)
                 found += self._judge(alignment, (pairs[0][own], pairs[1][own]), at, columns, place)
         found += [each._replace(at=at) for each in found for at in by_value]
@@ -205,7 +205,8 @@ class Comparer:
             is_whole = len(seen.values) == family.tables[owner].length and 2 * len(numbers) >= family.sizes[owner]
             bits: float = bonus + _SAME_LENGTH_BITS * bool(is_whole)
             told = [family.columns[each].values[family.rows_of(owner)] for each in (*dict(alignment.key), at)]
-            if _is_copy(numbers, agrees[own], chances, bits, told):
+            offered = None if alignment.is_plain else seen.values[places[own]]
+            if _is_copy(numbers, agrees[own], chances, bits, told, offered):
                 is_choice = bool(alignment.key) and held.kind != "fraction"
                 is_choice = is_choice and _are_choices(numbers, places[own], agrees[own], columns, place)
                 right_rows, firsts = np.unique(rows[own & agrees], return_index=True)
@@ -249,14 +250,25 @@ class _Chances(NamedTuple):
     margin: float
 
 
-def _is_copy(numbers: Indices, agrees: NDArray[np.bool_], chances: _Chances, bits: float, told: list[Floats]) -> bool:
+def _is_copy(
+    numbers: Indices,
+    agrees: NDArray[np.bool_],
+    chances: _Chances,
+    bits: float,
+    told: list[Floats],
+    offered: Floats | None = None,
+) -> bool:
     """Tell whether the rows agree beyond chance. A row that was paired several times had as many chances to agree.
 
     `told` has the columns that paired them, and then the one compared. Rows that are alike in those say one thing.
+    `offered` has each pair's value in view. Paired with every site of a grid, a row is sure to meet its own.
     """
     rows, inverse, tries = np.unique(numbers, return_inverse=True, return_counts=True)
     is_right = np.bincount(inverse, agrees) > 0
     by_chance = 1 - (1 - chances.of_rows[rows]) ** tries
+    if offered is not None:
+        once = np.unique(keys_of([numbers.astype(np.float64), offered]), return_index=True)[1]
+        by_chance = np.clip(chances.of_rows[rows] * np.bincount(inverse[once], minlength=len(rows)), by_chance, 1)
     by_guess = max(chances.is_mode[rows].sum(), by_chance.sum())
     repeats = counts_of(keys_of([line[rows] for line in told])) if told[1:] else 1
     bits -= (np.log2(by_chance) / repeats)[is_right].sum()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,8 @@ class Family:
         self.owners: Indices = np.repeat(np.arange(len(tables)), sizes)
         """The table that each row is from."""
         self.starts = np.cumsum([0, *sizes])
+        self.distinct = cache(self._distinct_values)
+        """Gives the values that a column has, in order."""
 
         fields, everything = answers[tables[0].answer].fields, range(len(self.columns))
         declared = [at for at in everything if is_named(self.columns[at].name, fields)]
@@ -109,6 +111,10 @@ class Family:
         """The names of the columns whose text is an answer by itself, whatever stands beside it."""
         texts = {at for at in self.values if self.columns[at].kind == "text"} | self.prose
         return [self.columns[at].name for at in sorted(texts.difference(self.inputs, self.classes))]
+
+    def _distinct_values(self, at: int) -> Floats:
+        values = self.columns[at].values
+        return np.unique(values[np.isfinite(values)])
 
     def _mentions(self) -> Iterator[tuple[int, KeyMentions]]:
         parts = [part for table in self.tables for part in table.spellings[self.key[0]]] if len(self.key) == 1 else []

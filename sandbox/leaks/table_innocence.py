@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sandbox.leaks.column_names import ID_NAME
-from sandbox.leaks.joins import Pairs
+from sandbox.leaks.joins import Pairs, are_among
 from sandbox.leaks.table_alignment import Alignment
 from sandbox.leaks.table_choices import is_guess
 from sandbox.leaks.table_comparison import Found
 from sandbox.leaks.table_families import Family
-from sandbox.tables.cells import Cells, Floats
+from sandbox.tables.cells import Cells
 
 _FEWEST_GUESSES = 8
 _WIDEST_GUESS = 32
@@ -47,14 +46,10 @@ def _guesses(
         return
     free = [cells for place, cells in enumerate(columns) if place not in dict(alignment.key).values()]
     for at, classes in family.classes.items():
-        for seen in (each for each in free if _are_among(each.values[pairs[1][:32]], classes).any()):
-            rows, places = np.array(pairs)[:, _are_among(seen.values[pairs[1]], classes)]
+        for seen in (each for each in free if are_among(each.values[pairs[1][:32]], classes).any()):
+            rows, places = np.array(pairs)[:, are_among(seen.values[pairs[1]], classes)]
             order = np.lexsort((places, family.owners[rows]))
             for own in np.split(order, np.flatnonzero(np.diff(family.owners[rows[order]])) + 1):
                 if len(own) >= _FEWEST_GUESSES:
                     truth, labels = family.columns[at].values[rows[own]], seen.values[places[own]]
                     yield int(family.owners[rows[own[0]]]), seen.name, is_guess(truth, labels)
-
-
-def _are_among(values: Floats, ordered: Floats) -> NDArray[np.bool_]:
-    return np.asarray(ordered.take(ordered.searchsorted(values), mode="clip") == values)

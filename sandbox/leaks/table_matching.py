@@ -26,6 +26,7 @@ from sandbox.leaks.table_comparison import Comparer, Found
 from sandbox.leaks.table_evidence import describe
 from sandbox.leaks.table_families import families_of
 from sandbox.leaks.table_innocence import innocence
+from sandbox.leaks.table_reshaping import reshaped
 from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
@@ -33,7 +34,7 @@ from sandbox.tables.cells import Cells, columns_of, one_hot_readings, row_by_row
 from sandbox.tables.free_text import has_plain_columns, record_columns
 from sandbox.tables.relations import has_ids, is_list, unnested, with_options_listed, with_referred_rows
 
-_TRIAL_PAIRS = 1024
+_FIRST_PAIRS = 1024
 """An alignment by anything but the answers' key is first tried on this many."""
 _MAX_FEW_ROWS = 20_000
 _FEWEST_PARSED_ROWS = 8
@@ -125,6 +126,10 @@ class _Source(NamedTuple):
     name: str
     locate: Callable[[int], str]
 
+    def rearranged(self, rows: Indices) -> "_Source":
+        """Return the source of these of its rows."""
+        return self._replace(locate=lambda at: self.locate(int(rows[at])))
+
 
 class TableScan:
     """Takes in the tables of one content. Each batch is judged alone, unless it has only a few of an answer's rows."""
@@ -150,7 +155,10 @@ class TableScan:
         """Compare some rows with every answer."""
         if self._index.comparers:
             self._compare_lists(trail, with_options_listed(batch))
-        self._add(trail, batch)
+        columns, source = self._add(trail, batch), _source_of(trail, batch)
+        for comparer in self._index.comparers:
+            for other, rows in reshaped(comparer.family, columns):
+                self._compare(comparer, comparer.aligner.alignments(other, 0), other, source.rearranged(rows))
         if len(batch) >= _FEWEST_PARSED_ROWS and has_plain_columns(batch):
             self._parsed.add(trail)
         self._keep_for_joining(trail, batch)
@@ -208,7 +216,7 @@ class TableScan:
         framed = {answer for answer, is_innocent in self._innocent.get(trail, {}).items() if is_innocent}
         return Explained(offered & self._index.single, framed & self._index.single) if offered or framed else None
 
-    def _add(self, trail: Trail, batch: Batch) -> None:
+    def _add(self, trail: Trail, batch: Batch) -> list[Cells]:
         columns, source = _readings_of(batch), _source_of(trail, batch)
         with np.errstate(all="ignore"):
             for answer, place in self._index.short_values.in_table(columns):
@@ -218,6 +226,7 @@ class TableScan:
             width = len(cells.values) // len(batch)
             across = source._replace(locate=lambda at: source.locate(at // width))
             self._compare_all([cells], across, batch.first_row * width)
+        return columns
 
     def _compare_all(self, columns: list[Cells], source: _Source, first_row: int = 0) -> None:
         for comparer in self._index.comparers if columns else ():
@@ -231,7 +240,7 @@ class TableScan:
         best: dict[int, tuple[tuple[bool, int], str, list[Found]]] = {}
         by_key: Alignment | None = None
         for alignment in alignments:
-            pairs = alignment.pairs(MAX_PAIRS if alignment.is_main else _TRIAL_PAIRS)
+            pairs = alignment.pairs(MAX_PAIRS if alignment.is_main else _FIRST_PAIRS)
             found = comparer.agreeing(alignment, pairs, columns)
             if found and not alignment.is_main:
                 found = comparer.agreeing(alignment, alignment.pairs(MAX_PAIRS), columns) or found

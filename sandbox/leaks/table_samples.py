@@ -16,7 +16,7 @@ _STEPS_FOR_A_TURN = 8
 _MOST_COLUMNS = 8
 
 
-class Trial:
+class PairSample:
     """A sample of each table's paired rows, with all the pairs that they are in."""
 
     def __init__(self, family: Family, pairs: Pairs, columns: list[Cells]) -> None:
