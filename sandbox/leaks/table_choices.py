@@ -53,8 +53,8 @@ def is_guess(truth: Floats, labels: Floats) -> bool:
     longest = np.diff(bounds).argmax()
     classes = np.unique(truth, return_inverse=True)[1]
     recalls = np.bincount(classes, is_right) / np.bincount(classes)
-    run_bits = -np.log2(recalls[classes[bounds[longest] : bounds[longest + 1] - 1]]).sum()
-    return bool(run_bits - math.log2(len(truth)) < _RUN_BITS)
+    run = classes[bounds[longest] : bounds[longest + 1] - 1]
+    return len(set(run.tolist())) < 2 or bool(-np.log2(recalls[run]).sum() - math.log2(len(truth)) < _RUN_BITS)
 
 
 def counts_of(values: NDArray[np.generic]) -> Indices:

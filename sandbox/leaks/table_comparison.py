@@ -31,6 +31,8 @@ _FEW_ROWS = 64
 _FEWEST_SELECTED = 8
 _FRACTIONS_OF_A_MEASUREMENT = 0.2
 _OFFSET_BITS = 12
+_FREE_COLUMN_PAIRS = 16
+_SAMPLED_IN_VIEW = 4096
 _SAME_LENGTH_BITS = 8
 _MOST_POSSIBLE = 1 << 20
 """No value counts as less likely than one of so many."""
@@ -174,7 +176,9 @@ class Comparer:
 
     def _bonus(self, alignment: Alignment, held: Cells, columns: list[Cells], seen: Cells) -> float:
         is_kin = same_name(held, seen) or self._is_kin(alignment, columns)
-        return KINSHIP_BITS * is_kin - _OFFSET_BITS * alignment.is_shifted
+        tried = len(self.family.values) * (1 if same_name(held, seen) else len(columns))
+        crowd_bits = math.log2(max(tried / _FREE_COLUMN_PAIRS, 1))
+        return KINSHIP_BITS * is_kin - _OFFSET_BITS * alignment.is_shifted - crowd_bits
 
     def _is_kin(self, alignment: Alignment, columns: list[Cells]) -> bool:
         """Say whether rows were paired by more than small numbers, which any two tables have in common."""
@@ -202,6 +206,10 @@ class Comparer:
             own = owners == owner
             chances = self._chances(owner, at, shared_decimals(held, seen), by_order)
             numbers = rows[own] - family.starts[owner]
+            if family.sizes[owner] < _FEW_ROWS:
+                # A key is in view by design, so its own rows tell how common it is.
+                copied = places[own & agrees & (at not in family.key)]
+                chances = self._with_those_around(chances, owner, at, seen, copied)
             is_whole = len(seen.values) == family.tables[owner].length and 2 * len(numbers) >= family.sizes[owner]
             bits: float = bonus + _SAME_LENGTH_BITS * bool(is_whole)
             told = [family.columns[each].values[family.rows_of(owner)] for each in (*dict(alignment.key), at)]
@@ -219,6 +227,20 @@ class Comparer:
                 order = np.argsort(numbers)
                 if is_rescaled(told[-1][numbers[order]], seen.values[places[own][order]], seen.decimals):
                     yield Found(owner, at, rows[own], places[own], rescaled_as=seen.name)
+
+    def _with_those_around(self, chances: "_Chances", owner: int, at: int, seen: Cells, copied: Indices) -> "_Chances":
+        """A few rows cannot show how common their values are. The columns beside them and other rows in view can."""
+        family, rows = self.family, self.family.rows_of(owner)
+        decimals = shared_decimals(family.columns[at], seen)
+        own = rounded(family.columns[at].values[rows], decimals)
+        beside = np.array([family.columns[each].values[rows] for each in family.values])
+        in_view = seen.values.copy()
+        in_view[copied] = np.nan
+        in_view = in_view[:: len(in_view) // _SAMPLED_IN_VIEW + 1]
+        is_equal = rounded(beside, decimals) == own[:, None, None]
+        is_equal[np.arange(len(own)), :, np.arange(len(own))] = False  # a row may say one thing twice
+        shares = is_equal.mean(axis=(1, 2)), (rounded(in_view, decimals) == own[:, None]).mean(axis=1)
+        return chances._replace(of_rows=np.maximum.reduce([chances.of_rows, *shares]))
 
     def _chances_of(self, owner: int, at: int, decimals: int | None, by_order: bool) -> "_Chances":
         column = self.family.columns[at]

@@ -22,7 +22,8 @@ _NEARLY_ALL = 0.98
 _MAX_ANCHORS = 3
 _SOUGHT_KEYS = 50_000
 """An even sample of this many of one family's keys is looked for in texts."""
-_MOST_LONG_CLASSES = 32
+_MOST_UNLIKELY_CLASSES = 32
+"""Sentences and fractions are classes only if they are so few, as ratings in half stars are."""
 
 
 class Family:
@@ -101,9 +102,10 @@ class Family:
     @cached_property
     def classes(self) -> dict[int, Floats]:
         """The classes of each of `values`, if all are labels. Even a guess gets many of those right."""
-        found = {at: np.unique(self.columns[at].values) for at in self.values if self.columns[at].kind != "fraction"}
-        are_labels = all(at in found and 2 * len(found[at]) <= len(self.owners) for at in self.values)
-        are_few = all(len(each) <= _MOST_LONG_CLASSES for at, each in found.items() if at in self.prose)
+        found = {at: np.unique(self.columns[at].values) for at in self.values}
+        are_labels = all(2 * len(each) <= len(self.owners) for each in found.values())
+        unlikely = (at for at in found if at in self.prose or self.columns[at].kind == "fraction")
+        are_few = all(len(found[at]) <= _MOST_UNLIKELY_CLASSES for at in unlikely)
         return found if are_labels and are_few else {}
 
     @cached_property

@@ -14,8 +14,7 @@ from sandbox.tables.cells import Cells, described, readings
 
 _LEADING_COLUMNS = 4
 _MOST_SPLITS = 32
-_SMALLEST_NAME = 1000
-"""Any table has smaller numbers than this. A year, a date and a text are all larger."""
+_WIDEST_LONG_TABLE = 16
 
 
 def reshaped(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cells], Indices]]:
@@ -43,10 +42,9 @@ def _lengthened(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cel
 def _split_by_name(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cells], Indices]]:
     """Where a column has the names of the answers' columns, part the rows of each name from the others."""
     wanted = [family.columns[at].name for at in family.values[-_MOST_SPLITS:]]
-    for names in _as_cells(*wanted) if len(wanted) > 1 and len(columns) > 2 else ():
-        known = names.values[names.values >= _SMALLEST_NAME]
+    for names in _as_cells(*wanted) if len(wanted) > 1 and 2 < len(columns) <= _WIDEST_LONG_TABLE else ():
         for cells in (each for each in columns if each.kind in (names.kind, "text")):
-            if len(some := np.unique(cells.values[np.isin(cells.values, known)])) > 1:
+            if len(some := np.unique(cells.values[np.isin(cells.values, names.values)])) > 1:
                 others = [each for each in columns if each.name != cells.name or (not each.name and each is not cells)]
                 for rows in (np.flatnonzero(cells.values == name) for name in some):
                     yield _taken(others, rows), rows

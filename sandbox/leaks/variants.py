@@ -99,7 +99,8 @@ def _of_other_text(data: bytes, given: Collection[str], room: int) -> Iterator[V
         if len(data) <= _CORE_BYTES and (core := _core(data.decode(errors="replace"), given)):
             yield _plain(core.encode(errors="replace"), room)
         if plain.row_lengths:
-            yield from (_plain(objects.encode(), room) for objects in _as_objects(data.decode(errors="replace")))
+            objects = (_plain(each.encode(), room) for each in _as_objects(data.decode(errors="replace")))
+            yield from (each for each in objects if each.row_lengths)  # as prose, its columns' names would match
         else:
             yield from (disguise.without(plain) for disguise in _disguises(data, room))
         if plain.reach_words and b"=" in data and not is_json(data):  # it may have code in it

@@ -23,7 +23,9 @@ MAX_JSON_BYTES = 16 << 20
 _CHUNK_BYTES = 5 << 20
 _RECORDS = 2000
 _ROWS_FOR_A_LABEL = 4
+_FEWEST_RISING = 5
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
+_NUMBER_OR_DAY = re.compile(rf"{_NUMBER.pattern}|\d+[-/]\d+[-/]\d+.*")
 
 
 def text_tables(layout: Layout, file: IO[bytes]) -> Iterator[Batch]:
@@ -40,19 +42,23 @@ def with_header(rows: list[Sequence[Any]]) -> tuple[list[str], list[Sequence[Any
 
 
 def _is_header(names: list[str], rows: list[Sequence[Any]]) -> bool:
-    """A header's words do not recur. Any numbers in it count up as years do, or a word heads numbers or labels."""
+    """A header's words seldom recur. Any numbers in it count up as years do, or a word heads numbers or labels."""
     below = {
         name: [str(row[at]) for row in rows if at < len(row) and row[at] not in (None, "")]
         for at, name in enumerate(names)
         if name and not _NUMBER.fullmatch(name)
     }
     numbers = list(filter(_NUMBER.fullmatch, names))
+    heads_numbers = any(
+        len(cells) > 1 and all(map(_NUMBER_OR_DAY.fullmatch, cells)) and not _NUMBER_OR_DAY.fullmatch(name)
+        for name, cells in below.items()
+    )
     if any(name in cells for name, cells in below.items()):
-        return False
+        return heads_numbers and not numbers
     steps = {int(b) - int(a) if f"{a}{b}".isdecimal() else 0 for a, b in itertools.pairwise(x[:18] for x in numbers)}
-    heads_numbers = any(len(cells) > 1 and all(map(_NUMBER.fullmatch, cells)) for cells in below.values())
+    counts_up = steps == {1} or (len(numbers) >= _FEWEST_RISING and min(steps) > 0)
     heads_labels = any(cells and _ROWS_FOR_A_LABEL * len(set(cells)) <= len(cells) for cells in below.values())
-    return not numbers or heads_numbers or heads_labels or (bool(below) and steps == {1})
+    return not numbers or heads_numbers or heads_labels or (bool(below) and counts_up)
 
 
 def _delimited(layout: Layout, file: IO[bytes]) -> Iterator[Batch]:
