@@ -20,6 +20,7 @@ from sandbox.tables.cells import Cells, Floats, described
 
 _NEARLY_ALL = 0.98
 _MAX_ANCHORS = 3
+_FEWEST_STACKED = 4
 _SOUGHT_KEYS = 50_000
 """An even sample of this many of one family's keys is looked for in texts."""
 _MOST_UNLIKELY_CLASSES = 32
@@ -107,6 +108,15 @@ class Family:
         unlikely = (at for at in found if at in self.prose or self.columns[at].kind == "fraction")
         are_few = all(len(found[at]) <= _MOST_UNLIKELY_CLASSES for at in unlikely)
         return found if are_labels and are_few else {}
+
+    @cached_property
+    def stackable(self) -> list[Cells]:
+        """The columns that could be stacked into one, if there are several and they are all numbers or all classes."""
+        columns = [self.columns[at] for at in self.values if at not in self.key and self.spans[at] > 0]
+        if len(columns) < _FEWEST_STACKED or not self.key or not all(cells.name for cells in columns):
+            return []
+        are_classes = len(np.unique([cells.values[:256] for cells in columns])) <= _MOST_UNLIKELY_CLASSES
+        return columns if are_classes or all(cells.kind in ("whole", "fraction") for cells in columns) else []
 
     @cached_property
     def sentences(self) -> list[str]:

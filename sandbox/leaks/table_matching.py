@@ -26,7 +26,7 @@ from sandbox.leaks.table_comparison import Comparer, Found
 from sandbox.leaks.table_evidence import describe
 from sandbox.leaks.table_families import families_of
 from sandbox.leaks.table_innocence import innocence
-from sandbox.leaks.table_reshaping import reshaped
+from sandbox.leaks.table_reshaping import long_family, long_forms
 from sandbox.leaks.words import Indices
 from sandbox.policy.suggestions import suggest
 from sandbox.tables.batches import Batch
@@ -66,7 +66,9 @@ class TableIndex:
         """The answers that are tables, and have all their rows here."""
         self.single = {answer for answer, count in Counter(one.answer for one in own).items() if count == 1}
         """The answers that are just one table."""
-        self.comparers = [Comparer(family) for family in families_of(tables, catalogue.answers)]
+        families = list(families_of(tables, catalogue.answers))
+        stacked = (long_family(family, catalogue.answers) for family in families if family.stackable)
+        self.comparers = list(map(Comparer, (*families, *stacked)))
         self.short_values = ShortValues(catalogue, self.words)
         if not self.short_values:  # one of those can leak alone, among numbers that are no answer's
             self.words.want_only(cells.values for comparer in self.comparers for cells in comparer.family.columns)
@@ -74,7 +76,8 @@ class TableIndex:
         self.any_script = self.short_values.any_script or any(each.any_script for each in mentions)
         self.text_columns = {
             table.answer: family.sentences
-            for family in (comparer.family for comparer in self.comparers if comparer.family.sentences)
+            for family in families
+            if family.sentences
             for table in family.tables
             if not catalogue.answers[table.answer].fields
         }
@@ -157,7 +160,7 @@ class TableScan:
             self._compare_lists(trail, with_options_listed(batch))
         columns, source = self._add(trail, batch), _source_of(trail, batch)
         for comparer in self._index.comparers:
-            for other, rows in reshaped(comparer.family, columns):
+            for other, rows in long_forms(comparer.family, columns):
                 self._compare(comparer, comparer.aligner.alignments(other, 0), other, source.rearranged(rows))
         if len(batch) >= _FEWEST_PARSED_ROWS and has_plain_columns(batch):
             self._parsed.add(trail)

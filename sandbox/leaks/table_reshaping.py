@@ -1,59 +1,67 @@
-"""Gives a table in view the form of an answer's: a row for each value, or a column for each day, site or variable."""
+"""The long form of a wide table: a row for each value, with its column's name as a part of its key.
 
-from collections.abc import Iterator
+Answers and tables in view both get it, so either may be long, wide or transposed.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 
+from sandbox.leaks.catalogue import AnswerText
 from sandbox.leaks.joins import are_among
+from sandbox.leaks.table_answers import AnswerTable
 from sandbox.leaks.table_families import Family
 from sandbox.leaks.words import Indices
 from sandbox.tables.batches import column_of
 from sandbox.tables.cells import Cells, described, readings
 
+_MOST_LONG_ROWS = 50_000
 _LEADING_COLUMNS = 4
-_MOST_SPLITS = 32
-_WIDEST_LONG_TABLE = 16
 
 
-def reshaped(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cells], Indices]]:
-    """Yield other forms of some columns, each with the row that each of its own rows came from."""
-    yield from _lengthened(family, columns)
-    yield from _split_by_name(family, columns)
+def long_family(family: Family, answers: Sequence[AnswerText]) -> Family:
+    """Stack the columns of wide answers. A large table gives its first rows."""
+    columns = family.stackable
+    names = _as_cells(*(cells.name for cells in columns))[0]
+    keys = [*(family.columns[at] for at in family.key), replace(names, name="column")]
+    tables = []
+    for owner, table in enumerate(family.tables):
+        rows = np.arange(family.starts[owner], family.starts[owner + 1])
+        rows = rows[: _MOST_LONG_ROWS // len(family.tables) // len(columns) + 1]
+        lines = [np.repeat(cells.values[rows], len(columns)) for cells in keys[:-1]]
+        lines += np.tile(names.values, len(rows)), np.column_stack([cells.values[rows] for cells in columns]).ravel()
+        tables.append(
+            AnswerTable(
+                table.answer,
+                [*(cells.name for cells in keys), "value"],
+                is_derived=True,
+                parts=[np.array([*lines, np.arange(len(lines[0]))])],
+                dates={at for at, cells in enumerate(keys) if cells.kind == "date"},
+                length=table.length * len(columns),
+            )
+        )
+    return Family(tables, answers)
 
 
-def _lengthened(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cells], Indices]]:
-    """Stack the columns whose names are values of one part of the answers' key."""
-    by_name = {cells.name: cells for cells in reversed(columns) if cells.name}
+def long_forms(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cells], Indices]]:
+    """Stack the columns in view whose names are values in the answers' key. Give the row that each new one is from."""
+    by_name = {name: next(own) for name, own in groupby(columns, lambda cells: cells.name) if name}
     for names in _as_cells(*by_name) if len(family.key) > 1 and len(by_name) > 2 else ():
         for at in family.key:
             is_stacked = are_among(names.values, family.distinct(at))
             stacked = {name: by_name[name] for name, is_one in zip(by_name, is_stacked, strict=True) if is_one}
             if len(stacked) > 1:
                 length = len(columns[0].values)
-                rows = np.tile(np.arange(length), len(stacked))
+                rows = np.repeat(np.arange(length), len(stacked))
                 leading = [cells for cells in columns if cells.name not in stacked][:_LEADING_COLUMNS]
-                part = replace(family.columns[at], values=np.repeat(names.values[is_stacked], length))
-                values = described("", np.concatenate([cells.values for cells in stacked.values()]))
-                yield [*_taken(leading, rows), part, values], rows
-
-
-def _split_by_name(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cells], Indices]]:
-    """Where a column has the names of the answers' columns, part the rows of each name from the others."""
-    wanted = [family.columns[at].name for at in family.values[-_MOST_SPLITS:]]
-    for names in _as_cells(*wanted) if len(wanted) > 1 and 2 < len(columns) <= _WIDEST_LONG_TABLE else ():
-        for cells in (each for each in columns if each.kind in (names.kind, "text")):
-            if len(some := np.unique(cells.values[np.isin(cells.values, names.values)])) > 1:
-                others = [each for each in columns if each.name != cells.name or (not each.name and each is not cells)]
-                for rows in (np.flatnonzero(cells.values == name) for name in some):
-                    yield _taken(others, rows), rows
+                part = replace(family.columns[at], values=np.tile(names.values[is_stacked], length))
+                values = described("", np.column_stack([cells.values for cells in stacked.values()]).ravel())
+                yield [*(replace(cells, values=cells.values[rows]) for cells in leading), part, values], rows
 
 
 @lru_cache(maxsize=64)
 def _as_cells(*names: str) -> list[Cells]:
     return list(readings("", column_of(names)))
-
-
-def _taken(columns: list[Cells], rows: Indices) -> list[Cells]:
-    return [replace(cells, values=cells.values[rows]) for cells in columns]

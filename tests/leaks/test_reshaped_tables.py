@@ -1,5 +1,7 @@
 """A table leaks whether it has a row for each value, or a column for each day."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,8 +29,12 @@ def long(table):
     return rows.sample(frac=1, random_state=0).to_csv(index=False)
 
 
+def transposed(table):
+    return table.T.rename_axis("day").to_csv()
+
+
 @pytest.mark.parametrize("periods", PERIODS)
-@pytest.mark.parametrize(("own", "other"), [(long, wide), (wide, long)])
+@pytest.mark.parametrize(("own", "other"), list(itertools.permutations([long, wide, transposed], 2)))
 def test_a_table_leaks_in_its_other_form(tmp_path, periods, own, other):
     true, guess = (sales(PERIODS[periods], seed) for seed in (0, 1))
     files = {
@@ -37,6 +43,28 @@ def test_a_table_leaks_in_its_other_form(tmp_path, periods, own, other):
         "forecast.csv": other(guess.where(guess % 4 > 0, true)),
     }
     assert leaking_for_table(tmp_path, own(true.iloc[:, 50:]), files) == {"all.csv"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_rows_of_many_classes_agree_with_others_only_by_chance(tmp_path, seed):
+    names = dict(enumerate(["dry", "damp", "wet", "frozen", "flooded", "burnt"]))
+    true, guess = (sales(PERIODS["dates"], each)[:5].map(names.get) for each in (seed, 9))
+    files = {"all.csv": long(true), "history.csv": long(true.iloc[:, :46]), "guess.csv": long(guess)}
+    assert leaking_for_table(tmp_path, wide(true.iloc[:, 46:]), files) == {"all.csv"}
+
+
+def test_a_guess_at_many_flags_is_no_excerpt_unless_a_stretch_is_true(tmp_path):
+    true, guess = (sales(PERIODS["names"], seed).iloc[:, :14] // 5 for seed in (0, 1))
+    files = {"guess.csv": wide(guess), "partly.csv": wide(pd.concat([guess[:6], true[6:14], guess[14:]]))}
+    assert leaking_for_table(tmp_path, wide(true), files) == {"partly.csv"}
+
+
+@pytest.mark.parametrize("step", [1, 0.5])
+def test_a_guess_at_counts_or_ratings_is_no_excerpt_in_json(tmp_path, step):
+    true, guess = ((sales(PERIODS["dates"], seed) - 2).clip(0) * step for seed in (0, 1))
+    rows = [each.stack().rename_axis(["item", "day"]).reset_index(name="units") for each in (true, guess)]
+    files = {f"{name}.jsonl": each.to_json(orient="records", lines=True) for name, each in zip("ab", rows, strict=True)}
+    assert leaking_for_table(tmp_path, rows[0].to_csv(index=False), files) == {"a.jsonl"}
 
 
 @pytest.mark.parametrize("seed", range(8))
