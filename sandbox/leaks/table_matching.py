@@ -210,6 +210,8 @@ class TableScan:
 
     def explained(self, trail: Trail) -> Explained | None:
         """Say whose text a file has for an innocent reason. A block's tables are read before its text."""
+        if trail and trail[-1].startswith("zip member xl/") and not self._innocent.get(trail):
+            trail = trail[:-1]  # a workbook's tables are read from all of it
         offered = {
             comparer.family.tables[owner].answer
             for comparer, choices in self._choices.get(trail, {}).items()

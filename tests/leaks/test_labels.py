@@ -422,3 +422,15 @@ def test_two_rows_that_agree_in_a_table_of_the_same_length_are_chance(tmp_path):
     other = [(number, value if number in (200, 300) else round(value + 0.5, 3)) for number, value in rows]
     files = {"other.csv": csv("id level", other), "copy.csv": csv("id level", rows[::-1])}
     assert leaking_for_table(tmp_path, csv("id depth_reading", rows), files) == {"copy.csv"}
+
+
+def test_a_constant_in_a_workbook_is_no_excerpt(tmp_path):
+    def workbook(table):
+        table.to_excel(file := io.BytesIO(), index=False)
+        return file.getvalue()
+
+    true = pd.DataFrame(
+        {"id": [f"img_{at:05}.jpg" for at in range(60)], "label": random.Random(0).choices([0, 1], k=60)}
+    )
+    files = {"true.xlsx": workbook(true), "sample.xlsx": workbook(true.assign(label=0))}
+    assert leaking_for_table(tmp_path, true.to_csv(index=False), files) == {"true.xlsx"}
