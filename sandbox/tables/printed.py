@@ -1,8 +1,10 @@
 """Tables amid other text: Markdown, HTML, XML, a printed data frame, a log, an SQL dump or YAML.
 
 One rule finds them all: a table is a run of lines with the same punctuation, and its cells are their words.
+Where tags or alignment show that a cell has several words, the table is read that way too.
 """
 
+import html
 import itertools
 import re
 import string
@@ -33,6 +35,7 @@ _SHORTEST_SERIES_BYTES = 97
 _DECIMAL = re.compile(rb"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _SHORTEST_SERIES = 16
 _TAG = re.compile(rb"(?:<[^<>]*>|\\n|[\s\",])+")
+_END_TAG = re.compile(rb"</(?!(?:a|b|i|em|span|strong|code)>)\w+>")
 _INNER_BREAK = re.compile(rb'\\n(?!")')
 _ESCAPED_LETTER = re.compile(rb"\\u([0-9a-f]{4})")
 _BETWEEN_RECORDS = re.compile(rb",(?<=[)\]}],) ?(?=[(\[{])")
@@ -54,10 +57,10 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
         text = _INNER_BREAK.sub(b"\n", text)
         text = _ESCAPED_LETTER.sub(lambda code: chr(int(code[1], 16)).encode(errors="replace"), text)
     yield from _series(text)
-    if b"</tr>" in text:
-        text = _HTML_ROW.sub(lambda row: b"\n" + _TAG.sub(b" ", row[0]) + b"\n", text)
-    elif b"</" in text:
-        text = _XML_RECORD.sub(lambda row: b"\n" + _TAG.sub(b" ", row[0]) + b"\n", text)
+    if b"</" in text:
+        tagged = _HTML_ROW if b"</tr>" in text else _XML_RECORD
+        yield from _of_phrases([_tagged_cells(row[0]) for row in tagged.finditer(text)])
+        text = tagged.sub(lambda row: b"\n" + _TAG.sub(b" ", row[0]) + b"\n", text)
     text = _LONG_MAPPING.sub(lambda pairs: b"\n" + pairs[1].replace(b", ", b"\n"), text)
     text = _BETWEEN_RECORDS.sub(b"\n", text)
     lines = list(itertools.filterfalse(bytes.isspace, filter(None, text.splitlines())))
@@ -69,6 +72,7 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
         longest = max(longest, len(alike))
         if only and not only.wants_lines(alike):
             continue
+        yield from _of_phrases(_aligned_cells(alike))
         heading, by_width = _cells(lines[line - 1])[-1:] if line else [], defaultdict(list)
         for row in _as_records(list(filter(None, map(_cells, alike)))):
             by_width[len(row)].append(row if len(row) > 1 else row + heading)  # a list may stand under its label
@@ -78,6 +82,27 @@ def printed_tables(text: bytes, only: TableFilter | None = None) -> Iterator[Bat
                 yield Batch("", [("", pa.array(cells, pa.string())) for cells in columns])
     if longest < len(lines) - 1 or (lines and len(lines[-1].split()) > _MOST_WORDS_OF_A_ROW):
         yield from _labelled_lines(lines)
+
+
+def _of_phrases(rows: list[list[str]]) -> Iterator[Batch]:
+    """Yield the rows of each width as a table, if its words alone would not make its cells."""
+    for width, own in itertools.groupby(sorted(rows, key=len), len):
+        if len(some := list(own)) >= _FEWEST_LINES - 1 and width > 1 and any(" " in x for row in some for x in row):
+            yield from_rows("", some)
+
+
+def _tagged_cells(row: bytes) -> list[str]:
+    return [html.unescape(_TAG.sub(b" ", cell).decode(errors="replace")).strip() for cell in _END_TAG.split(row)]
+
+
+def _aligned_cells(lines: list[bytes]) -> list[list[str]]:
+    """Cut lines of one length where all have a space, as in a printed data frame."""
+    texts = [line.decode(errors="replace") for line in lines]
+    if len(set(map(len, texts))) > 1:
+        return []
+    filled = "".join(" " if set(down) == {" "} else "x" for down in zip(*texts, strict=True))
+    spans = [slice(*cell.span()) for cell in re.finditer("x+", filled)]
+    return [[text[span].strip() for span in spans] for text in texts]
 
 
 def _series(text: bytes) -> Iterator[Batch]:

@@ -424,6 +424,20 @@ def test_two_rows_that_agree_in_a_table_of_the_same_length_are_chance(tmp_path):
     assert leaking_for_table(tmp_path, csv("id depth_reading", rows), files) == {"copy.csv"}
 
 
+@pytest.mark.parametrize("form", ["to_html", "to_string", "to_xml"])
+def test_labels_of_several_words_leak_in_a_printed_table(tmp_path, form):
+    def table(seed):
+        pick = random.Random(seed)
+        breeds = pick.choices(
+            ["golden retriever", "pug", "Bernese mountain dog", "black & tan", "grand épagneul"], k=50
+        )
+        return pd.DataFrame({"id": range(50), "breed": breeds, "kg": [pick.randrange(5, 60) for _ in breeds]})
+
+    options = {"parser": "etree"} if form == "to_xml" else {}
+    files = {name: getattr(table(seed)[::-1], form)(**options) for seed, name in enumerate(["true", "guess"])}
+    assert leaking_for_table(tmp_path, table(0)[["id", "breed"]].to_csv(index=False), files) == {"true"}
+
+
 def test_a_constant_in_a_workbook_is_no_excerpt(tmp_path):
     def workbook(table):
         table.to_excel(file := io.BytesIO(), index=False)
