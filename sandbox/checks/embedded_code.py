@@ -54,12 +54,11 @@ def with_code(name: str, data: bytes, instead: Callable[[str], str]) -> bytes | 
 
 
 def is_code(text: str) -> bool:
-    """Much plain text is an expression too, so it must define, return or print something."""
+    """Much plain text is an expression too, so it must return or print something, or be a function that calls one."""
     if not any(word in text for word in ("def ", "return", "print(")):
         return False
     try:
         with quiet_parser():
-            nodes = ast.walk(ast.parse(textwrap.dedent(text)))
-            return any(isinstance(node, ast.FunctionDef | ast.Return | ast.Call) for node in nodes)
+            return any(isinstance(node, ast.Return | ast.Call) for node in ast.walk(ast.parse(textwrap.dedent(text))))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False

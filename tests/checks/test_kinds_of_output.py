@@ -137,6 +137,12 @@ def test_code_inside_a_document_must_do_more_than_load(tmp_path, name, document,
     assert probed(tmp_path, "wrong", {name: document}, scorer).status == status
 
 
+def test_a_signature_may_be_the_answer(tmp_path):
+    gold = {"a.json": '{"signature": "def area(width: float) -> float: ..."}'}
+    scorer = "given, true = (json.loads(read(at + '/a.json'))['signature'] for at in ('output', 'gold'))\n"
+    assert probed(tmp_path, "wrong", gold, f"{scorer}result = given.split()[:5] == true.split()[:5]").status == "passed"
+
+
 def test_code_that_only_explains_an_answer_need_not_be_scored(tmp_path):
     gold = {"a.md": "```python\nprint(sum(range(30)))\n```\nSo it is \\boxed{435}.\n"}
     scorer = "given, true = (re.findall('boxed{(.*?)}', read(at + '/a.md')) for at in ('output', 'gold'))\n"
