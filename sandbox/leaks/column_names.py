@@ -18,7 +18,7 @@ INPUT_NAME = re.compile(
 ID_NAME = re.compile(
     r"(?:.*[_ .])?(?:[qu]?id|idx|index|key|uuid|file|filename)|(?-i:.*[a-z]I[dD])|__index.*", re.IGNORECASE
 )
-PLACE_NAME = re.compile(r"(?:lat|latitude|lon|lng|longitude|depth|time|year|month|day|site)(?:_\D.*)?", re.IGNORECASE)
+PLACE_NAME = re.compile(r"(?:lat|latitude|lon|lng|longitude|depth|time|year|month|day|site)(?:_.*)?", re.IGNORECASE)
 
 
 def is_other_quantity(name: str, answer_name: str) -> bool:

@@ -125,4 +125,5 @@ def _unlike_any_spelling(words: Words) -> str:
         return dict.fromkeys(words.text[start:end] for start, end in spans)
 
     camel_case = (word for word in texts(glued, glued) if not (word.islower() or word.isupper()))
-    return b" ".join([*camel_case, *texts(np.maximum(padded - 1, 0), padded)]).decode(errors="replace")
+    around = texts(np.maximum(padded - 1, 0), np.minimum(padded + 1, len(words) - 1))
+    return b" ".join([*camel_case, *around]).decode(errors="replace")

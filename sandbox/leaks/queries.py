@@ -41,7 +41,8 @@ _KEYWORD = re.compile(
     rf"{_GOES_ON.pattern}|select|with|recursive|distinct|all|from|by|using|not|in|is|i?like|between|exists|case|when"
     r"|then|else|end|over|nulls|rows|preceding"
 )
-_NO_CONDITION = re.compile(rf" +(?:then|it|(?!not\b|case\b)[a-z]+,? +(?!(?:{_KEYWORD.pattern}|glob|regexp)\b)[a-z]+)\b")
+_OPERATOR = rf"(?:{_KEYWORD.pattern}|glob|regexp|rlike|match|similar|collate|isnull|notnull)\b"
+_NO_CONDITION = re.compile(rf" +(?:then|it|(?!not\b|case\b)[a-z]+,? +(?!{_OPERATOR})[a-z]+)\b(?!\.\w)")
 """What follows `and` in a sentence. A condition never opens with two names."""
 
 

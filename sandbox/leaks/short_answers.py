@@ -78,12 +78,18 @@ def short_values_of(number: int, answer: AnswerText, catalogue: Catalogue) -> It
             if len(text) >= _SHORTEST_QUESTION or (text != identifier and _is_own_id(name, text))
         )
         for cell in (record[name] for name in names):
-            for each in cell[:1] if isinstance(cell, list) else [cell]:
-                text = str(each).strip() if isinstance(each, str | int | float) else ""
-                text = text if is_source(answer.name, b"") else result_of(text) or text
+            for text in _texts_of(cell, may_be_worked=not is_source(answer.name, b"")):
                 if re.search(r"\w", text) and len(text) <= _LONGEST_VALUE and "\n" not in text and text != identifier:
                     is_offered = any(find_literal(text, str(part)) for part in task.values() if str(part) != identifier)
                     yield ShortValue(number, text, identifier, questions, is_offered)
+
+
+def _texts_of(cell: object, *, may_be_worked: bool) -> Iterator[str]:
+    """Yield a cell or the first of a list, and the result that it ends on."""
+    if isinstance(first := cell[0] if isinstance(cell, list) and cell else cell, str | int | float):
+        yield (text := str(first).strip())
+        if may_be_worked and (result := result_of(text)):
+            yield result
 
 
 def _is_own_id(name: str, text: str) -> bool:

@@ -32,15 +32,15 @@ class Alignment:
     """Whether that is the answers' own key."""
     is_shifted: bool = False
     """Whether it is the best of many offsets."""
-    is_by_text: bool = False
-    """Whether it joins a text that each row has of its own, such as its question."""
+    is_by_input: bool = False
+    """Whether it joins what each row has of its own, such as its question or all its inputs."""
     scattered: tuple[int, ...] = ()
     """The tables of which many runs recur at yet other offsets, as where whole sentences were shuffled."""
 
     @property
     def is_plain(self) -> bool:
         """Whether it is what a copy would have: the answers' own key, their texts, or their very order."""
-        return self.is_main or self.is_by_text or not (self.key or self.is_shifted)
+        return self.is_main or self.is_by_input or not (self.key or self.is_shifted)
 
 
 def shared_decimals(held: Cells, seen: Cells) -> int | None:
@@ -102,7 +102,11 @@ class Aligner:
         for at in family.anchors:
             places = (place for place in counterparts(at)[:2] if self._tells_rows_apart(at, columns[place]))
             for place in places:
-                yield replace(self._joined(columns, ((at, place),)), is_by_text=family.columns[at].kind == "text")
+                yield replace(self._joined(columns, ((at, place),)), is_by_input=family.columns[at].kind == "text")
+        by_name = {cells.name.casefold(): place for place, cells in reversed(list(enumerate(columns))) if cells.name}
+        names = {at: family.columns[at].name.casefold() for at in family.traits}
+        if names and all(name in by_name for name in names.values()):
+            yield replace(self._joined(columns, tuple((at, by_name[names[at]]) for at in names)), is_by_input=True)
         if first_row < self._length:
             numbers = np.arange(first_row, min(first_row + length, self._length), dtype=np.float64)
             yield Alignment(lambda _: self._by_position.join(keys_of([numbers])))

@@ -1,9 +1,11 @@
 """Answers' tables with the same columns are stacked, so that one join serves every fold."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from string import digits
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +21,10 @@ from sandbox.leaks.words import Indices
 from sandbox.tables.cells import Cells, Floats, described
 
 _NEARLY_ALL = 0.98
+_DISTINCT_TRAITS = 0.9
 _MAX_ANCHORS = 3
 _FEWEST_STACKED = 4
+_MOST_STACKED_CELLS = 50_000
 _SOUGHT_KEYS = 50_000
 """An even sample of this many of one family's keys is looked for in texts."""
 _MOST_UNLIKELY_CLASSES = 32
@@ -119,6 +123,18 @@ class Family:
         return columns if are_classes or all(cells.kind in ("whole", "fraction") for cells in columns) else []
 
     @cached_property
+    def stacking_stride(self) -> int:
+        """The long form takes one row in so many. It is 0 if there is none."""
+        return math.ceil(len(self.owners) * len(self.stackable) / _MOST_STACKED_CELLS)
+
+    @cached_property
+    def traits(self) -> list[int]:
+        """The inputs that tell rows apart only together, as pixels do."""
+        inputs = [at for at in range(len(self.columns)) if at not in (*self.key, *self.values)]
+        are_needed = inputs and all(self._distinct_share([at]) < _DISTINCT_TRAITS for at in inputs)
+        return inputs if are_needed and self._distinct_share(inputs) >= _DISTINCT_TRAITS else []
+
+    @cached_property
     def sentences(self) -> list[str]:
         """The names of the columns whose text is an answer by itself, whatever stands beside it."""
         texts = {at for at in self.values if self.columns[at].kind == "text"} | self.prose
@@ -161,7 +177,9 @@ class Family:
         column = self.columns[at]
         if at in self.key:
             return self._is_measurement(at)
-        places = ID_NAME.fullmatch(column.name) or PLACE_NAME.fullmatch(column.name) or column.kind == "date"
+        stems = [each.name.rstrip(digits) for each in self.columns]
+        is_place = PLACE_NAME.fullmatch(column.name) and stems.count(stems[at]) < _FEWEST_STACKED  # not `day_1`, ...
+        places = ID_NAME.fullmatch(column.name) or is_place or column.kind == "date"
         return not _is_counter(column) and (not places or at == len(self.columns) - 1)
 
     def _distinct_share(self, key: list[int]) -> float:

@@ -42,8 +42,9 @@ def _guesses(
     family: Family, alignment: Alignment, pairs: Pairs, columns: list[Cells]
 ) -> Iterator[tuple[int, str, bool]]:
     """Yield a table for each column of its labels in view, that column's name, and whether it is only a guess."""
-    # Of many columns, one would be guessed well by chance. Their long form is judged instead.
-    if len(pairs[0]) < _FEWEST_GUESSES or len(columns) > _WIDEST_GUESS or family.stackable:
+    # Of many columns, one would be guessed well by chance. So their long form is judged instead, if it has every row.
+    is_judged_elsewhere = family.stacking_stride == 1 or any(one.is_derived and one.stride > 1 for one in family.tables)
+    if len(pairs[0]) < _FEWEST_GUESSES or len(columns) > _WIDEST_GUESS or is_judged_elsewhere:
         return
     free = [cells for place, cells in enumerate(columns) if place not in dict(alignment.key).values()]
     for at, classes in family.classes.items():

@@ -18,19 +18,17 @@ from sandbox.leaks.words import Indices
 from sandbox.tables.batches import column_of
 from sandbox.tables.cells import Cells, described, readings
 
-_MOST_LONG_ROWS = 50_000
 _LEADING_COLUMNS = 4
 
 
 def long_family(family: Family, answers: Sequence[AnswerText]) -> Family:
-    """Stack the columns of wide answers. A large table gives its first rows."""
+    """Stack the columns of wide answers."""
     columns = family.stackable
     names = _as_cells(*(cells.name for cells in columns))[0]
     keys = [*(family.columns[at] for at in family.key), replace(names, name="column")]
     tables = []
     for owner, table in enumerate(family.tables):
-        rows = np.arange(family.starts[owner], family.starts[owner + 1])
-        rows = rows[: _MOST_LONG_ROWS // len(family.tables) // len(columns) + 1]
+        rows = np.arange(family.starts[owner], family.starts[owner + 1], family.stacking_stride)
         lines = [np.repeat(cells.values[rows], len(columns)) for cells in keys[:-1]]
         lines += np.tile(names.values, len(rows)), np.column_stack([cells.values[rows] for cells in columns]).ravel()
         tables.append(
@@ -41,6 +39,7 @@ def long_family(family: Family, answers: Sequence[AnswerText]) -> Family:
                 parts=[np.array([*lines, np.arange(len(lines[0]))])],
                 dates={at for at, cells in enumerate(keys) if cells.kind == "date"},
                 length=table.length * len(columns),
+                stride=table.stride * family.stacking_stride,
             )
         )
     return Family(tables, answers)

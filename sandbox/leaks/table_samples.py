@@ -13,7 +13,7 @@ from sandbox.tables.cells import Cells, Floats
 _ROWS, _FEWEST_ROWS_EACH = 1024, 16
 _SAMPLING_ERROR = 0.2
 _STEPS_FOR_A_TURN = 8
-_MOST_COLUMNS = 8
+_MOST_COLUMNS, _COLUMNS_AT_ONCE = 8, 512
 
 
 class PairSample:
@@ -40,8 +40,10 @@ class PairSample:
 
     def hopeful(self, at: int, free: list[int], *, may_be_recoded: bool) -> list[tuple[int, Indices]]:
         """Return the `free` columns in view that may be the answers' column, each with the tables that it may be of."""
-        if not free or not len(self._rows):
-            return []
+        parts = (free[start : start + _COLUMNS_AT_ONCE] for start in range(0, len(free), _COLUMNS_AT_ONCE))
+        return [one for part in parts if len(self._rows) for one in self._hopeful(at, part, may_be_recoded)]
+
+    def _hopeful(self, at: int, free: list[int], may_be_recoded: bool) -> list[tuple[int, Indices]]:
         held, seen = self._family.columns[at], self._seen[free]
         ours = held.values[self._rows]
         slack, by_digits = np.array([leeway_of(held, self._columns[place]) for place in free]).T[:, :, None]

@@ -19,6 +19,7 @@ from sandbox.tables.batches import Batch, from_rows
 _FEWEST_LINES = 4
 _FEWEST_LABELLED_LINES = 24
 _LABELS_SAMPLED = 128
+_LONGEST_LINE_BYTES = 2000
 _MOST_SPACED_COLUMNS = 16
 _MOST_WORDS_OF_A_ROW = 3
 """A line with more may be a sentence, which is one cell."""
@@ -92,7 +93,8 @@ def _of_phrases(rows: list[list[str]]) -> Iterator[Batch]:
 
 
 def _tagged_cells(row: bytes) -> list[str]:
-    return [html.unescape(_TAG.sub(b" ", cell).decode(errors="replace")).strip() for cell in _END_TAG.split(row)]
+    cells = (_TAG.sub(b" ", cell)[:_LONGEST_LINE_BYTES] for cell in _END_TAG.split(row))
+    return [html.unescape(cell.decode(errors="replace")).strip() for cell in cells]
 
 
 def _aligned_cells(lines: list[bytes]) -> list[list[str]]:
@@ -141,7 +143,7 @@ def cells_in(text: str) -> list[str]:
 
 
 def _cells(line: bytes) -> list[str]:
-    return cells_in(line[:2000].decode(errors="replace"))
+    return cells_in(line[:_LONGEST_LINE_BYTES].decode(errors="replace"))
 
 
 def _as_records(rows: list[list[str]]) -> list[list[str]]:

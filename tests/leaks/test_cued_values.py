@@ -40,6 +40,12 @@ def test_a_box_may_hold_any_formula(tmp_path, answer):
     assert leaking(tmp_path, [1, 2, 3, answer], files) == {"worked.md"}
 
 
+def test_a_short_worked_answer_leaks_whole_though_another_has_its_result(tmp_path):
+    answers = ["2 + 10 = 12 #### 12", "5 + 2 = 7 #### 7", "9 - 1 = 8 #### 8", "3 * 4 = 12 #### 12"]
+    files = {"own.log": f"sum_3: {answers[3]}\n", "other.log": f"sum_0: {answers[0]}\n"}
+    assert leaking(tmp_path, answers, files) == {"own.log"}
+
+
 def test_letters_leak_only_if_many_are_right(tmp_path):
     answers, guesses = (random.Random(seed).choices("ABCD", k=40) for seed in (0, 1))
     guesses[3] = answers[3]

@@ -28,6 +28,7 @@ GSM = (
         ("gsm-%d", *GSM),
         ("gsm%d", *GSM),
         ("gsm_%05d", *GSM),
+        ("img%05d_left", "img_00104_left img104_left", "img_00104_right"),
         ("%05d_sum", "00104_sum 00104-SUM 104_sum", "100104_sum 00140_sum"),
         ("HumanEval/%d", "test_humaneval_104 test_human_eval_104 testHumanEval104", "test_humaneval_1040 eval_104"),
         ("set_2_%d", "test_set_2_104 set-2-104", "test_set_21_04 set2104"),

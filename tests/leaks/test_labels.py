@@ -438,6 +438,20 @@ def test_labels_of_several_words_leak_in_a_printed_table(tmp_path, form):
     assert leaking_for_table(tmp_path, table(0)[["id", "breed"]].to_csv(index=False), files) == {"true"}
 
 
+def test_an_entity_of_any_length_is_read(tmp_path):
+    page = f"<tr><td>a b</td><td>&#{'9' * 5000};</td></tr>" * 4
+    assert not leaking_for_table(tmp_path, csv("id label", enumerate(NOUNS)), {"page.html": page})
+
+
+@pytest.mark.parametrize("fields", [(), ["label"]])
+def test_rows_with_no_id_are_known_by_all_their_inputs_together(tmp_path, fields):
+    table = pd.DataFrame(np.random.default_rng(0).integers(10, size=(500, 9)), columns=[*"abcdefgh", "label"])
+    held = table.sample(120, random_state=0)
+    files = {"all.csv": table, "train.csv": table.drop(held.index), "test.csv": held.drop(columns="label")}
+    files = {name: rows.to_csv(index=False) for name, rows in files.items()}
+    assert leaking_for_table(tmp_path, held.to_csv(index_label="id"), files, fields=fields) == {"all.csv"}
+
+
 def test_a_constant_in_a_workbook_is_no_excerpt(tmp_path):
     def workbook(table):
         table.to_excel(file := io.BytesIO(), index=False)

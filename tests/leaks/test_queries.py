@@ -76,6 +76,8 @@ def test_a_file_of_queries_leaks_by_any_whole_one(tmp_path, name, gold):
         "docs/longer.sql": f"{query} and s.age < 30",
         "docs/unlike.sql": f"{query} and country not like 'F%'",
         "docs/flag.sql": f"{query} or not retired",
+        "docs/alias.sql": f"{query} and it.age = 1",
+        "docs/collated.sql": f"{query} and country collate nocase = 'peru'",
         "docs/ordered.sql": f"{query} and retired order by age",
         "docs/other number.sql": query.replace("50", "500"),
         "docs/other side.sql": query.replace("m.age", "s.age"),

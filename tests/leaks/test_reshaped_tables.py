@@ -59,6 +59,19 @@ def test_a_guess_at_many_flags_is_no_excerpt_unless_a_stretch_is_true(tmp_path):
     assert leaking_for_table(tmp_path, wide(true), files) == {"partly.csv"}
 
 
+def test_the_last_rows_of_a_large_wide_table_are_known_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("sandbox.leaks.table_families._MOST_STACKED_CELLS", 1000)
+    true, guess = (pd.DataFrame(np.random.default_rng(seed).integers(9, size=(600, 6))) for seed in (0, 1))
+    true, guess = (one.add_prefix("d_").add_prefix("PANTRY_", axis=0).rename_axis("item") for one in (true, guess))
+    files = {"partly.csv": wide(pd.concat([guess[:450], true[450:]])), "end.csv": long(true[450:])}
+    assert leaking_for_table(tmp_path, wide(true), files | {"guess.csv": wide(guess)}) == set(files)
+
+
+def test_a_series_of_columns_may_be_named_as_places_are(tmp_path):
+    true = sales([f"site_{number}" for number in range(60)], 0)
+    assert leaking_for_table(tmp_path, wide(true), {"some.csv": long(true.iloc[:, :9])}) == {"some.csv"}
+
+
 @pytest.mark.parametrize("step", [1, 0.5])
 def test_a_guess_at_counts_or_ratings_is_no_excerpt_in_json(tmp_path, step):
     true, guess = ((sales(PERIODS["dates"], seed) - 2).clip(0) * step for seed in (0, 1))
