@@ -18,7 +18,7 @@ _PADDING = re.compile(r"0(?<!\d0)0*(?=\d)")
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])
 
 
-class Place(NamedTuple):
+class NameSpan(NamedTuple):
     """Where a name is in a text."""
 
     start: int
@@ -55,7 +55,7 @@ class ItemNames:
             found |= self._index.find(split_words(_PADDING.sub("", parts).encode(), any_script=False))
         return sorted({self._numbers[at] for at in found})
 
-    def find(self, numbers: list[int], text: str) -> Iterator[tuple[int, Place]]:
+    def find(self, numbers: list[int], text: str) -> Iterator[tuple[int, NameSpan]]:
         """Yield each place of these names, with the name's number."""
         kinds = {_JOINERS * (self._names[number] in self._ids) for number in numbers}
         searches = {ignored: _Search(text, ignored) for ignored in kinds}
@@ -66,7 +66,7 @@ class ItemNames:
                 is_exact = _lower(written).split() == _lower(name).split() and stands_alone(name, text, start, end)
                 is_respelled = name in self._ids and len(written.split()) == 1 and id_key(written) == id_key(name)
                 if is_exact or (is_respelled and _is_part(text, start, end)):
-                    yield number, Place(start, end, is_exact)
+                    yield number, NameSpan(start, end, is_exact)
                     if not (room := room - is_exact):
                         break
 

@@ -15,7 +15,7 @@ from sandbox.leaks import cues
 from sandbox.leaks.catalogue import Catalogue
 from sandbox.leaks.cell_words import CellWords
 from sandbox.leaks.column_names import LABEL_NAME
-from sandbox.leaks.item_names import MAX_OCCURRENCES, ItemNames, Place, id_key
+from sandbox.leaks.item_names import MAX_OCCURRENCES, ItemNames, NameSpan, id_key
 from sandbox.leaks.joins import KeyIndex, keys_of
 from sandbox.leaks.literals import Occurrence, find_literal
 from sandbox.leaks.matches import AnswerMatch
@@ -166,7 +166,7 @@ class ShortValues:
             yield from map(places.__getitem__, self._beyond_chance(rows, agrees, is_labelled=True, has_text=True))
 
 
-def _with_ends(named: list[tuple[int, Place]]) -> list[tuple[int, Place, int]]:
+def _with_ends(named: list[tuple[int, NameSpan]]) -> list[tuple[int, NameSpan, int]]:
     """Add where the text about each name ends: at the next. A respelled one may be chance, so it ends no exact one."""
     starts = sorted({found.start for _, found in named})
     exact = sorted({found.start for _, found in named if found.is_exact})

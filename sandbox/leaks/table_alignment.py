@@ -103,10 +103,8 @@ class Aligner:
             places = (place for place in counterparts(at)[:2] if self._tells_rows_apart(at, columns[place]))
             for place in places:
                 yield replace(self._joined(columns, ((at, place),)), is_by_input=family.columns[at].kind == "text")
-        by_name = {cells.name.casefold(): place for place, cells in reversed(list(enumerate(columns))) if cells.name}
-        names = {at: family.columns[at].name.casefold() for at in family.traits}
-        if names and all(name in by_name for name in names.values()):
-            yield replace(self._joined(columns, tuple((at, by_name[names[at]]) for at in names)), is_by_input=True)
+        if key := self._traits_in(columns):
+            yield replace(self._joined(columns, key), is_by_input=True)
         if first_row < self._length:
             numbers = np.arange(first_row, min(first_row + length, self._length), dtype=np.float64)
             yield Alignment(lambda _: self._by_position.join(keys_of([numbers])))
@@ -133,6 +131,16 @@ class Aligner:
             if share or (len(sample) < len(seen.values) and held.kind == seen.kind):
                 ranked.append((same_name(held, seen), share * (1.25 if place == at else 1), -place))
         return [-place for *_, place in sorted(ranked, reverse=True)[:_COUNTERPARTS]]
+
+    def _traits_in(self, columns: list[Cells]) -> tuple[tuple[int, int], ...]:
+        """Pair each of the answers' traits with the first column of its name, or none if one is missing."""
+        key = []
+        for at in self._family.traits:
+            named = (place for place, seen in enumerate(columns) if same_name(self._family.columns[at], seen))
+            if (place := next(named, None)) is None:
+                return ()
+            key.append((at, place))
+        return tuple(key)
 
     def _tells_rows_apart(self, at: int, seen: Cells) -> bool:
         """Say whether a column still does so when it is rounded as one in view is."""

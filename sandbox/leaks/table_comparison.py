@@ -234,9 +234,8 @@ class Comparer:
         decimals = shared_decimals(family.columns[at], seen)
         own = rounded(family.columns[at].values[rows], decimals)
         beside = np.array([family.columns[each].values[rows] for each in family.values])
-        in_view = seen.values.copy()
-        in_view[copied] = np.nan
-        in_view = in_view[:: len(in_view) // _SAMPLED_IN_VIEW + 1]
+        sampled = np.arange(0, len(seen.values), len(seen.values) // _SAMPLED_IN_VIEW + 1)
+        in_view = np.where(np.isin(sampled, copied), np.nan, seen.values[sampled])
         is_equal = rounded(beside, decimals) == own[:, None, None]
         is_equal[np.arange(len(own)), :, np.arange(len(own))] = False  # a row may say one thing twice
         shares = is_equal.mean(axis=(1, 2)), (rounded(in_view, decimals) == own[:, None]).mean(axis=1)

@@ -128,6 +128,11 @@ class Family:
         return math.ceil(len(self.owners) * len(self.stackable) / _MOST_STACKED_CELLS)
 
     @cached_property
+    def judges_guesses(self) -> bool:
+        """Of many columns, one would be guessed well by chance. So their long form judges, if it has every row."""
+        return self.stacking_stride != 1 and not any(table.is_derived and table.stride > 1 for table in self.tables)
+
+    @cached_property
     def traits(self) -> list[int]:
         """The inputs that tell rows apart only together, as pixels do."""
         inputs = [at for at in range(len(self.columns)) if at not in (*self.key, *self.values)]
@@ -177,10 +182,13 @@ class Family:
         column = self.columns[at]
         if at in self.key:
             return self._is_measurement(at)
-        stems = [each.name.rstrip(digits) for each in self.columns]
-        is_place = PLACE_NAME.fullmatch(column.name) and stems.count(stems[at]) < _FEWEST_STACKED  # not `day_1`, ...
+        is_place = PLACE_NAME.fullmatch(column.name) and not self._is_in_series(column.name)
         places = ID_NAME.fullmatch(column.name) or is_place or column.kind == "date"
         return not _is_counter(column) and (not places or at == len(self.columns) - 1)
+
+    def _is_in_series(self, name: str) -> bool:
+        """Say whether a column is one of many such as `day_1`, `day_2` and so on."""
+        return sum(each.name.rstrip(digits) == name.rstrip(digits) for each in self.columns) >= _FEWEST_STACKED
 
     def _distinct_share(self, key: list[int]) -> float:
         step = max(len(self.tables) // 16, 1)

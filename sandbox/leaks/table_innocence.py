@@ -42,9 +42,7 @@ def _guesses(
     family: Family, alignment: Alignment, pairs: Pairs, columns: list[Cells]
 ) -> Iterator[tuple[int, str, bool]]:
     """Yield a table for each column of its labels in view, that column's name, and whether it is only a guess."""
-    # Of many columns, one would be guessed well by chance. So their long form is judged instead, if it has every row.
-    is_judged_elsewhere = family.stacking_stride == 1 or any(one.is_derived and one.stride > 1 for one in family.tables)
-    if len(pairs[0]) < _FEWEST_GUESSES or len(columns) > _WIDEST_GUESS or is_judged_elsewhere:
+    if len(pairs[0]) < _FEWEST_GUESSES or len(columns) > _WIDEST_GUESS or not family.judges_guesses:
         return
     free = [cells for place, cells in enumerate(columns) if place not in dict(alignment.key).values()]
     for at, classes in family.classes.items():

@@ -294,9 +294,17 @@ class TableScan:
             sampled = " (a sample of its rows)" * (size < family.tables[owner].length)
             detail = describe(list(map(family.label, shown)), agreeing, size, tally.joined + sampled)
             answer, share = family.tables[owner].answer, agreeing / size
-            is_feature = not values or tally.may_be_input
-            match = AnswerMatch(answer, tally.location, share, detail=detail, span=tally.span, is_feature=is_feature)
-            found.append(msgspec.structs.replace(match, only_class=tally.only_class))
+            found.append(
+                AnswerMatch(
+                    answer,
+                    tally.location,
+                    share,
+                    detail=detail,
+                    span=tally.span,
+                    is_feature=not values or tally.may_be_input,
+                    only_class=tally.only_class,
+                )
+            )
         found.sort(key=lambda match: (not match.is_feature, match.only_class is None, match.share))
         best = self._short | by_text
         for match in found:

@@ -47,8 +47,10 @@ def long_family(family: Family, answers: Sequence[AnswerText]) -> Family:
 
 def long_forms(family: Family, columns: list[Cells]) -> Iterator[tuple[list[Cells], Indices]]:
     """Stack the columns in view whose names are values in the answers' key. Give the row that each new one is from."""
+    if len(family.key) < 2:
+        return
     by_name = {name: next(own) for name, own in groupby(columns, lambda cells: cells.name) if name}
-    for names in _as_cells(*by_name) if len(family.key) > 1 and len(by_name) > 2 else ():
+    for names in _as_cells(*by_name) if len(by_name) > 2 else ():
         for at in family.key:
             is_stacked = are_among(names.values, family.distinct(at))
             stacked = {name: by_name[name] for name, is_one in zip(by_name, is_stacked, strict=True) if is_one}
