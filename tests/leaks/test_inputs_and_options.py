@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.leaks.projects import leaking_for_table, paths, scan
-from tests.leaks.test_labels import csv, sentences
+from tests.leaks.rows import csv, sentences
 
 CLASSES = ["positive", "negative", "neutral"]
 
